@@ -1,0 +1,44 @@
+"""Operations that the networks and the inference engine share."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+
+def gate(x: Tensor) -> Tensor:
+    """The first half of the channels times the second."""
+    first, second = x.chunk(2, dim=1)
+    return first * second
+
+
+def normalize(x: Tensor, eps: float, gain: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
+    """Layer norm over the channels of each pixel. The native op keeps its statistics in fp32."""
+    return F.layer_norm(x.permute(0, 2, 3, 1), x.shape[1:2], gain, bias, eps).permute(0, 3, 1, 2)
+
+
+def local_mean(x: Tensor, window: tuple[int, int]) -> Tensor:
+    """TLC's pooling: the mean of the window around each pixel, moved inside the map at its edges."""
+    mean = torch.empty_like(x)
+    for source, target in zip(x.split(8, dim=1), mean.split(8, dim=1), strict=True):  # bounds the fp32 copies
+        part = source.float()
+        for dim, size in zip((2, 3), window, strict=True):
+            length, size = x.shape[dim], min(size, x.shape[dim])
+            sums = F.pad(part.cumsum(dim), (0, 0, 1, 0) if dim == 2 else (1, 0))
+            starts = (torch.arange(length, device=x.device) - (size - 1) // 2).clamp(0, length - size)
+            part = (sums.index_select(dim, starts + size) - sums.index_select(dim, starts)) / size
+        target.copy_(part)
+    return mean
+
+
+class Recomputable(nn.Module):
+    """A block that can drop its activations and compute them again in the backward pass."""
+
+    recompute = False
+
+    def run(self, body: Callable[..., Tensor], *inputs: Tensor | None) -> Tensor:
+        if self.recompute and torch.is_grad_enabled():
+            return checkpoint(body, *inputs, use_reentrant=False, preserve_rng_state=False)
+        return body(*inputs)

@@ -1,0 +1,98 @@
+"""The U-Net behind UDBM's two networks and NAFNet."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from udbm_plugin.archs.block import NAFBlock
+
+
+class Level(nn.ModuleList):
+    def forward(self, x: Tensor, time: Tensor | None) -> Tensor:
+        for block in self:
+            x = block(x, time)
+        return x
+
+
+class UNet(nn.Module):
+    """Takes any size: it zero-pads the bottom and right, and crops back."""
+
+    pad_multiple = 1
+    global_skip = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        width: int,
+        encoders: Sequence[int],
+        middle: int,
+        decoders: Sequence[int],
+        eps: float,
+        time_channels: int = 0,
+    ) -> None:
+        super().__init__()
+        if len(encoders) != len(decoders) or width < 2 or width % 2:
+            raise ValueError("the width must be even, with as many decoder levels as encoder levels")
+        widths = [width * 2**level for level in range(len(encoders))]
+        self.width = width
+        self.stride = 2 ** len(encoders)
+
+        def level(channels: int, blocks: int) -> Level:
+            return Level(NAFBlock(channels, eps, time_channels) for _ in range(blocks))
+
+        self.intro = nn.Conv2d(in_channels, width, 3, padding=1)
+        self.encoders = nn.ModuleList(map(level, widths, encoders))
+        self.downs = nn.ModuleList(nn.Conv2d(c, 2 * c, 2, stride=2) for c in widths)
+        self.middle_blks = level(width * self.stride, middle)
+        self.ups = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(2 * c, 4 * c, 1, bias=False), nn.PixelShuffle(2)) for c in reversed(widths)
+        )
+        self.decoders = nn.ModuleList(map(level, reversed(widths), decoders))
+        self.ending = nn.Conv2d(width, out_channels, 3, padding=1)
+
+    def embed(self, time: Tensor | None) -> Tensor | None:
+        """What the blocks get as their time input."""
+        return None
+
+    def pad(self, x: Tensor) -> Tensor:
+        height, width = (-(-side // self.stride) * self.stride - side for side in x.shape[2:])
+        return F.pad(x, (0, width, 0, height)).contiguous(memory_format=torch.channels_last)
+
+    def forward(self, image: Tensor, time: Tensor | None = None) -> Tensor:
+        time = self.embed(time)
+        x = self.intro(self.pad(image))
+        skips = []
+        for encoder, down in zip(self.encoders, self.downs, strict=True):
+            skips.append(encoder(x, time))
+            x = down(skips[-1])
+        x = self.middle_blks(x, time)
+        for up, decoder in zip(self.ups, self.decoders, strict=True):
+            x = decoder(up(x) + skips.pop(), time)
+        return self.finish(self.ending(x), image)
+
+    def finish(self, output: Tensor, image: Tensor) -> Tensor:
+        output = output[..., : image.shape[2], : image.shape[3]].to(image.dtype)
+        return image + output if self.global_skip else output
+
+    def pool_locally(self, size: tuple[int, int] | None) -> None:
+        """Turn on TLC with windows of `size` input pixels, or turn it off with None."""
+        for block in self.modules():
+            if isinstance(block, NAFBlock):
+                step = block.conv1.in_channels // self.width
+                block.window = None if size is None else (max(1, size[0] // step), max(1, size[1] // step))
+
+    def start_at_zero(self, noisy_channels: int = 0) -> None:
+        """Zero `ending`, and the weights that `intro` gives its first `noisy_channels` inputs."""
+        with torch.no_grad():
+            self.intro.weight[:, :noisy_channels] = 0
+            for parameter in self.ending.parameters():
+                parameter.zero_()
+
+
+def count_children(weights: dict[str, Any], prefix: str) -> int:
+    """How many numbered modules a state dict holds under `prefix`."""
+    return len({key.removeprefix(prefix + ".").split(".")[0] for key in weights if key.startswith(prefix + ".")})

@@ -1,0 +1,53 @@
+"""Writing files so that a crash never leaves half of one."""
+
+import glob
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from udbm_plugin.errors import UdbmError
+
+_PARTIAL = ".udbm-{}.partial"
+
+
+@contextmanager
+def atomic_write(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
+    """Yield a file that replaces `path` once it is complete. `durable` also guards against a power cut."""
+    partial = path.with_name(_PARTIAL.format(os.urandom(8).hex()))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                yield file
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except (OSError, RuntimeError) as error:
+        # torch.save hides a failed write behind a RuntimeError of its own.
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not isinstance(cause, OSError):
+            raise
+        raise UdbmError(
+            f"Cannot write {path}: {cause.strerror or cause}. Earlier files are untouched. "
+            "Free some space or choose a writable folder, then run again."
+        ) from error
+
+
+def write_bytes(path: Path, data: bytes, durable: bool = True) -> None:
+    with atomic_write(path, durable) as file:
+        file.write(data)
+
+
+def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
+    write_bytes(path, text.encode(encoding, "backslashreplace"))
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Delete what `atomic_write` left in `folder` when its process was killed."""
+    for name in glob.glob(_PARTIAL.format("*"), root_dir=folder):
+        (folder / name).unlink(missing_ok=True)
