@@ -1,0 +1,176 @@
+"""The one path from an image to a restored image."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+from udbm_plugin.data import equalize as low_light
+from udbm_plugin.errors import UdbmError
+from udbm_plugin.inference.checkpoint import read_checkpoint
+from udbm_plugin.inference.hardware import Precision, choose_device, choose_dtype
+from udbm_plugin.inference.pipeline import Pipeline, to_signed, to_unit
+from udbm_plugin.inference.runner import WHOLE_PIXELS, Runner
+from udbm_plugin.inference.spec import ModelSpec
+
+if TYPE_CHECKING:
+    import numpy as np
+    from PIL.Image import Image
+
+ImageT = TypeVar("ImageT", Tensor, "np.ndarray", "Image")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to restore an image. `Restorer` takes each field as a keyword."""
+
+    steps: int = 1
+    eta: float = 0.0
+    """0 samples as DDIM and 1 as DDPM. It matters only with several steps."""
+    seed: int = 0
+    strength: float = 1.0
+    """A factor on the uncertainty map (Appendix J.2)."""
+    equalize: bool | None = None
+    """None equalises dark images, if the model was trained on equalised ones."""
+    tlc: bool = False
+    """Pool over windows of one and a half training crops instead of the whole image."""
+    tile: bool = True
+    """Let archs other than UDBM and NAFNet run in blended tiles above one megapixel."""
+
+    def __post_init__(self) -> None:
+        checks = {
+            "steps must be a whole number from 1 to 1000": isinstance(self.steps, int) and 1 <= self.steps <= 1000,
+            "eta must lie between 0 and 1": 0 <= self.eta <= 1,
+            "seed must be a whole number from 0 to 2**63 - 1": isinstance(self.seed, int) and 0 <= self.seed < 2**63,
+            "strength must be 0 or more": 0 <= self.strength < float("inf"),
+            "equalize must be True, False or None": self.equalize in (True, False, None),
+        }
+        if problems := [message for message, passed in checks.items() if not passed]:
+            raise UdbmError("; ".join(problems) + ".")
+
+
+@dataclass(frozen=True)
+class Restoration(Generic[ImageT]):
+    image: ImageT
+    uncertainty: Tensor
+    """N×3×H×W, in [0, 1]. For a plain restorer, the size of its change to the image."""
+    equalized: tuple[bool, ...]
+    """For each image, whether it was equalised first."""
+
+
+class Restorer:
+    """Restores images with a trained model. An image's result depends only on its pixels and the settings."""
+
+    def __init__(self, pipeline: Pipeline, device: str | torch.device = "auto", precision: Precision = "auto") -> None:
+        """Take over `pipeline`, whose weights must not change afterwards."""
+        self.device = choose_device(device)
+        self.dtype = choose_dtype(precision, self.device, pipeline.is_ours)
+        self.pipeline = pipeline.to(self.device).eval()
+        self.runner = Runner(self.pipeline, self.device, self.dtype)
+        self._first_noise: tuple[tuple[int, torch.Size], Tensor, Tensor] | None = None
+
+    @classmethod
+    def load(cls, path: str | Path, device: str | torch.device = "auto", precision: Precision = "auto") -> Restorer:
+        """Load a checkpoint of ours, with its EMA weights, or an official one of NAFNet or Restormer."""
+        pipeline = read_checkpoint(path).pipeline()
+        if pipeline.spec.estimator_only:
+            warnings.warn(f"{path} was saved before its bridge was trained: the estimator restores alone.", stacklevel=2)
+        return cls(pipeline, device, precision)
+
+    @property
+    def spec(self) -> ModelSpec:
+        return self.pipeline.spec
+
+    def __call__(
+        self, image: ImageT, steps: int = 1, eta: float = 0.0, seed: int = 0, noise: Tensor | None = None, **more: Any
+    ) -> ImageT:
+        """The restored image, of the same type, size and depth. `restore` lists the inputs and further keywords."""
+        return self.restore(image, noise=noise, steps=steps, eta=eta, seed=seed, **more).image
+
+    def restore(
+        self,
+        image: ImageT,
+        noise: Tensor | None = None,
+        progress: Callable[[float], None] | None = None,
+        **settings: Any,
+    ) -> Restoration[ImageT]:
+        """Restore an image, and also return its uncertainty map.
+
+        `image` is an N×3×H×W or 3×H×W float tensor, RGB in [0, 1]; an H×W or H×W×C array of uint8, uint16 or
+        floats in [0, 1], holding grey, grey and alpha, RGB or RGBA; or a PIL image.
+        `noise` replaces the first standard normal draw, and is shaped like the image as a tensor.
+        `progress` is called with the share of the work done. The other keywords are the fields of `Settings`.
+        """
+        chosen = Settings(**settings)
+        if isinstance(image, Tensor):
+            return self._restore_batch(image, noise, progress, chosen)
+        from udbm_plugin.inference.arrays import as_tensor
+
+        tensor, back = as_tensor(image)
+        result = self._restore_batch(tensor, noise, progress, chosen)
+        return Restoration(cast(ImageT, back(result.image)), result.uncertainty, result.equalized)
+
+    def _restore_batch(
+        self, images: Tensor, noise: Tensor | None, progress: Callable[[float], None] | None, settings: Settings
+    ) -> Restoration[Tensor]:
+        _check(images, noise)
+        self.runner.require_memory(images.shape[-2], images.shape[-1], settings.steps, settings.tlc)
+        batch = images.detach().reshape(-1, 1, *images.shape[-3:])
+        noises = [None] * len(batch) if noise is None else list(noise.reshape(batch.shape))
+        passes = len(batch) * self.pipeline.passes(settings.steps)
+        adjust = None if settings.strength == 1 else lambda u: settings.strength * u
+        restored, maps, equalized = [], [], []
+        with self.runner.session(settings.tlc, settings.tile, lambda done: progress and progress(done / passes)) as run:
+            for image, first in zip(batch, noises, strict=True):
+                image = image.to(self.device, torch.float32, memory_format=torch.channels_last)
+                wanted = settings.equalize
+                equalized.append(self.spec.equalize and low_light.is_dark(image[0]) if wanted is None else wanted)
+                lq = to_signed(low_light.equalize(image[0])[None] if equalized[-1] else image)
+                draw = self.noise_source(lq, settings.seed, first)
+                hq, u = self.pipeline.restore(run, lq, draw, settings.steps, settings.eta, adjust)
+                if not hq.sum().isfinite():
+                    raise UdbmError("The model gave NaN. Its weights are damaged or have diverged: use other weights.")
+                restored.append(to_unit(hq))
+                maps.append(u)
+        result = torch.cat(restored).to(images.device, images.dtype).contiguous().view(images.shape)
+        return Restoration(result, torch.cat(maps).to(images.device), tuple(equalized))
+
+    def noise_source(self, like: Tensor, seed: int, first: Tensor | None = None) -> Callable[[], Tensor]:
+        """Standard normal draws for one image. They come from the CPU, so that every device gives the same result."""
+        generator = torch.Generator().manual_seed(seed)
+        fresh = True
+
+        def place(noise: Tensor) -> Tensor:
+            return noise.to(like.device, torch.float32, memory_format=torch.channels_last)
+
+        def draw() -> Tensor:
+            nonlocal fresh
+            is_first, fresh = fresh, False
+            if is_first and first is not None:
+                return place(first)
+            key, cached = (seed, like.shape), self._first_noise
+            if is_first and cached is not None and cached[0] == key:  # the images of a set tend to share a size
+                generator.set_state(cached[2])
+                return cached[1]
+            noise = place(torch.randn(like.shape, generator=generator, dtype=torch.float32, device="cpu"))
+            if is_first and like.numel() <= 3 * WHOLE_PIXELS:
+                self._first_noise = key, noise, generator.get_state()
+            return noise
+
+        return draw
+
+
+def _check(images: Tensor, noise: Tensor | None) -> None:
+    if images.ndim not in (3, 4) or images.shape[-3] != 3 or not images.numel() or not images.is_floating_point():
+        raise UdbmError(f"Give an N×3×H×W float tensor, RGB in [0, 1], not {images.dtype} {tuple(images.shape)}.")
+    low, high = images.min().item(), images.max().item()
+    if not -0.25 <= low <= high <= 1.25:  # resampling may overshoot a little
+        raise UdbmError(f"The image must lie in [0, 1], but it runs from {low:g} to {high:g}. Scale or clamp it.")
+    if noise is not None and noise.squeeze().shape != images.squeeze().shape:
+        raise UdbmError(f"The noise must have the image's shape {tuple(images.shape)}, not {tuple(noise.shape)}.")

@@ -1,0 +1,78 @@
+"""How each network of a frozen model is run: by the engine if it is our U-Net, else whole or in tiles."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from udbm_plugin.archs import NAFNetLocal
+from udbm_plugin.archs.nafnet import tlc_window
+from udbm_plugin.archs.unet import UNet
+from udbm_plugin.errors import UdbmError
+from udbm_plugin.inference.engine import Engine
+from udbm_plugin.inference.hardware import autocast, free_memory
+from udbm_plugin.inference.networks import Run, call
+from udbm_plugin.inference.pipeline import Pipeline
+from udbm_plugin.inference.tiles import run_tiled
+
+TILE = 512
+WHOLE_PIXELS = 1 << 20  # other archs run whole up to here, which covers 720p
+_IMAGE_BYTES = 120  # per pixel: the fp32 images and maps around the networks
+_SAMPLER_BYTES = 130  # per pixel: the further maps that several steps keep
+_WORKING_BYTES = 300 << 20
+
+
+class Runner:
+    def __init__(self, pipeline: Pipeline, device: torch.device, dtype: torch.dtype) -> None:
+        self.pipeline, self.device, self.dtype = pipeline, device, dtype
+        self.engines: dict[nn.Module, Engine] = {
+            network: Engine(network, dtype) for network in pipeline.children() if isinstance(network, UNet)
+        }
+
+    def memory_needed(self, pixels: int, steps: int = 1, tlc: bool = False) -> int:
+        """An upper estimate, in bytes, of what restoring an image takes beyond the weights."""
+        network = max((engine.bytes_per_pixel(tlc) for engine in self.engines.values()), default=0)
+        return _WORKING_BYTES + pixels * (network + _IMAGE_BYTES + _SAMPLER_BYTES * (steps > 1))
+
+    def require_memory(self, height: int, width: int, steps: int, tlc: bool) -> None:
+        if height * width <= WHOLE_PIXELS:
+            return
+        needed, free = self.memory_needed(height * width, steps, tlc), free_memory(self.device)
+        if needed > free:
+            raise UdbmError(
+                f"A {width}×{height} image needs about {needed / 1e9:.1f} GB on {self.device}, and "
+                f"{free / 1e9:.1f} GB is free. Use bf16, one step, a smaller model or a machine with more memory."
+            )
+
+    @contextmanager
+    def session(
+        self, tlc: bool = False, tile: bool = True, progress: Callable[[float], None] = lambda _: None
+    ) -> Iterator[Run]:
+        """Yield a `Run` for single images. `progress` gets the number of passes done so far, with fractions."""
+        if tlc and not self.engines:
+            raise UdbmError("TLC applies to UDBM and NAFNet only. Leave it off for this model.")
+        crop = self.pipeline.spec.crop
+        for engine in self.engines.values():
+            if not isinstance(engine.network, NAFNetLocal):
+                engine.network.pool_locally(tlc_window(crop, crop) if tlc else None)
+        passes = -1
+
+        def report(share: float) -> None:
+            progress(passes + share)
+
+        def run(network: nn.Module, x: Tensor, time: Tensor | None) -> Tensor:
+            nonlocal passes
+            passes += 1
+            if network in self.engines:
+                return self.engines[network](x, None if time is None else time.item(), report)
+            with autocast(self.device, self.dtype):
+                if tile and x.shape[2] * x.shape[3] > WHOLE_PIXELS:
+                    return run_tiled(lambda part: call(network, part, time), x, TILE, report)
+                output = call(network, x, time)
+            report(1)
+            return output
+
+        # cuDNN would otherwise round fp32 to TF32, and search for algorithms at every new size.
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+            yield run
