@@ -1,0 +1,75 @@
+"""Image files as training and scoring see them: upright, 8-bit RGB, without alpha."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from udbm_plugin.errors import UdbmError
+from udbm_plugin.files import write_bytes
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".tif", ".tiff", ".webp", ".bmp")
+
+
+def is_hidden(name: str) -> bool:
+    """Dot files, and the folders that archivers and network drives add."""
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+
+
+def list_images(folder: Path) -> list[str]:
+    """The sorted paths of the images under `folder`, relative to it and with forward slashes."""
+
+    def walk(path: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
+        real = os.path.realpath(path)
+        if real in ancestors:  # a link back up the tree
+            return
+        with os.scandir(path) as entries:
+            for entry in entries:
+                if is_hidden(entry.name):
+                    continue
+                if entry.is_dir():
+                    if not entry.name.endswith(".lmdb"):
+                        yield from walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
+                elif entry.name.lower().endswith(SUFFIXES):
+                    yield prefix + entry.name
+
+    try:
+        return sorted(walk(str(folder), "", frozenset()))
+    except OSError as error:
+        raise UdbmError(f"Cannot list {error.filename}: {error.strerror}. Check the path and its rights.") from error
+
+
+def decode(data: bytes, name: object) -> np.ndarray:
+    try:
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+    except cv2.error:
+        image = None
+    if image is None:
+        raise UdbmError(f"{name} is truncated, damaged or not an image. Replace or remove it.")
+    if image.dtype == np.uint16:
+        return cv2.convertScaleAbs(image, alpha=1 / 257)
+    if image.dtype != np.uint8:
+        raise UdbmError(f"{name} holds {image.dtype} samples. Save it with 8 or 16 bits per channel.")
+    return image
+
+
+def encode(image: np.ndarray, suffix: str = ".png") -> bytes:
+    return cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
+def read_image(path: Path) -> np.ndarray:
+    return decode(path.read_bytes(), path)
+
+
+def write_image(path: Path, image: np.ndarray) -> None:
+    write_bytes(path, encode(image, path.suffix), durable=False)
+
+
+def png_names(names: list[str]) -> list[str]:
+    """A distinct .png name for each name: a.jpg gives a.png, or a.jpg.png if that would clash."""
+    stems = [os.path.splitext(name)[0] for name in names]
+    taken = Counter(text.casefold() for name, stem in zip(names, stems, strict=True) for text in {name, stem})
+    return [(stem if taken[stem.casefold()] == 1 else name) + ".png" for name, stem in zip(names, stems, strict=True)]

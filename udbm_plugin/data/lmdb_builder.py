@@ -1,0 +1,88 @@
+"""Packing a folder into an LMDB in BasicSR's format. The files go in as they are, without re-encoding."""
+
+import hashlib
+import json
+import os
+import shutil
+from pathlib import Path
+
+import lmdb
+from tqdm import tqdm
+
+from udbm_plugin.data.images import decode, png_names
+from udbm_plugin.data.parallel import in_order
+from udbm_plugin.data.stores import LMDB_FORMAT, META_FILE, ORIGIN_FILE, FolderStore, LmdbStore, close_lmdb, lmdb_key
+from udbm_plugin.errors import UdbmError
+from udbm_plugin.files import write_bytes, write_text
+
+_COMMIT_BYTES = 64 << 20
+
+
+def build_lmdb(folder: Path, names: list[str], target: Path) -> bool:
+    """Store `names` from `folder` in `target`. Returns False if it is up to date, or was made by another tool.
+
+    An LMDB of ours is replaced only by a complete new one, and only if the folder still has all of its files.
+    """
+    store = FolderStore(folder)
+    try:
+        stats = [(stat.st_size, stat.st_mtime_ns) for stat in ((folder / name).stat() for name in names)]
+    except OSError as error:
+        raise UdbmError(f"Cannot read {error.filename}: {error.strerror}. Replace or remove it.") from error
+    fingerprint = hashlib.sha256(json.dumps([names, stats]).encode()).hexdigest()
+    if target.exists():
+        existing = LmdbStore(target)
+        if existing.origin().get("fingerprint", fingerprint) == fingerprint:
+            return False
+        if lost := sorted(set(existing.names()) - set(names)):
+            raise UdbmError(
+                f"{target} holds {len(lost):,} images that {folder} no longer has, such as {lost[0]}. "
+                "If you do not need them, delete the LMDB and run this again."
+            )
+    partial, replaced = (target.with_name(f".{target.name}.{state}") for state in ("partial", "replaced"))
+    shutil.rmtree(partial, ignore_errors=True)
+    try:
+        partial.mkdir(parents=True)
+        lines = _fill(store, names, partial, sum(size for size, _ in stats))
+        write_bytes(partial / META_FILE, lmdb_key("".join(lines)))
+        write_text(partial / ORIGIN_FILE, json.dumps({"format": LMDB_FORMAT, "fingerprint": fingerprint}))
+        if target.exists():
+            close_lmdb(target)
+            shutil.rmtree(replaced, ignore_errors=True)
+            target.rename(replaced)
+        partial.rename(target)
+        shutil.rmtree(replaced, ignore_errors=True)
+    except (OSError, lmdb.Error) as error:
+        raise UdbmError(f"Cannot write {target}: {error}. Free some space, or set io_backend.root.") from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    return True
+
+
+def _fill(store: FolderStore, names: list[str], path: Path, total_bytes: int) -> list[str]:
+    """Write the files, and return their lines for meta_info.txt."""
+
+    def load(name: str) -> tuple[bytes, str]:
+        data = store.read(name)
+        height, width, channels = decode(data, store.path / name).shape
+        return data, f"{name} ({height},{width},{channels}) 1\n"
+
+    lines: list[str] = []
+    pending: list[tuple[bytes, bytes]] = []
+    pending_bytes = 0
+    # Each value wastes under a page, and the map is only address space until it is written.
+    with lmdb.open(str(path), map_size=total_bytes + len(names) * 20_000 + (64 << 20), sync=False) as env:
+        keys = [lmdb_key(os.path.splitext(name)[0]) for name in png_names(names)]
+        for name, key in zip(names, keys, strict=True):
+            if len(key) > env.max_key_size() or "\n" in name or "\r" in name:
+                raise UdbmError(f"The name {name!r} is too long for an LMDB key, or has a line break. Rename it.")
+        loaded = tqdm(in_order(load, names), store.path.name, len(names), unit="image", disable=None)
+        for key, (data, line) in zip(keys, loaded, strict=True):
+            lines.append(line)
+            pending.append((key, data))
+            pending_bytes += len(data)
+            if pending_bytes > _COMMIT_BYTES or len(lines) == len(names):
+                with env.begin(write=True) as transaction:
+                    transaction.cursor().putmulti(pending)
+                pending, pending_bytes = [], 0
+        env.sync(True)
+    return lines

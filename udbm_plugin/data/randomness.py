@@ -1,0 +1,14 @@
+"""Random streams that depend only on what they are for, never on the worker, the rank or what ran before."""
+
+import hashlib
+
+import numpy as np
+
+
+def seed_for(*purpose: int | str) -> int:
+    digest = hashlib.blake2b("/".join(map(str, purpose)).encode("utf-8", "surrogateescape"), digest_size=8).digest()
+    return int.from_bytes(digest, "little") >> 1
+
+
+def rng_for(*purpose: int | str) -> np.random.Generator:
+    return np.random.default_rng(seed_for(*purpose))

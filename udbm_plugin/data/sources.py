@@ -1,0 +1,156 @@
+"""One set of images: real pairs, clean photos to degrade, or inputs without targets."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from udbm_plugin.data.degradations import DEFAULT_SIGMAS, degrade
+from udbm_plugin.data.equalize import equalize_levels
+from udbm_plugin.data.images import decode
+from udbm_plugin.data.pairing import pair_names, split_scenes
+from udbm_plugin.data.randomness import rng_for
+from udbm_plugin.data.stores import Location, Store
+from udbm_plugin.errors import UdbmError, some
+
+
+@dataclass(frozen=True)
+class SourceSpec:
+    lq: Location | None = None
+    gt: Location | None = None
+    degrade: str | None = None
+    sigmas: Sequence[float] = DEFAULT_SIGMAS
+    equalize: bool = False
+    pair_by: str | None = None
+    gt_border: int = 0
+
+    @property
+    def locations(self) -> list[Location]:
+        return [location for location in (self.lq, self.gt) if location is not None]
+
+
+class Pair(NamedTuple):
+    lq: np.ndarray
+    gt: np.ndarray | None
+
+
+class Names:
+    """Strings in two arrays. A list's reference counts would make each forked worker copy it, page by page."""
+
+    def __init__(self, names: list[str]) -> None:
+        encoded = [os.fsencode(name) for name in names]
+        self._text = np.frombuffer(b"".join(encoded), np.uint8)
+        self._starts = np.cumsum([0, *map(len, encoded)])
+
+    def __len__(self) -> int:
+        return len(self._starts) - 1
+
+    def __getitem__(self, index: int) -> str:
+        return os.fsdecode(self._text[self._starts[index] : self._starts[index + 1]].tobytes())
+
+
+class Side:
+    """The inputs or the targets of a set."""
+
+    def __init__(self, store: Store, names: list[str]) -> None:
+        self.store, self.names = store, Names(names)
+
+    def path(self, index: int) -> str:
+        return str(self.store.path / self.names[index])
+
+    def load(self, index: int) -> np.ndarray:
+        return decode(self.store.read(self.names[index]), self.path(index))
+
+
+def _list(location: Location) -> tuple[Store, dict[str, str]]:
+    store = location.open()
+    names = location.select(store.names())
+    if not names:
+        raise UdbmError(f"{location} holds no images. Put PNG, JPEG, TIFF, WebP or BMP files there, or fix the path.")
+    return store, names
+
+
+class Source:
+    def __init__(self, spec: SourceSpec, strict: bool = True) -> None:
+        """Index and pair the files. Unless `strict`, inputs that cannot be paired go to `problems` and are left out."""
+        self.spec = spec
+        self.problems: list[str] = []
+        self.unused_targets = 0
+        store, names = _list(spec.locations[0])
+        self.targets: Side | None = None
+        if spec.lq is None or spec.gt is None:
+            self.inputs = Side(store, list(names))
+            self.targets = None if spec.gt is None else self.inputs
+            self.rows = np.arange(len(names)).repeat(2).reshape(-1, 2)
+            return
+        if spec.lq == spec.gt:
+            target_store, (names, targets) = store, split_scenes(list(names), spec.lq)
+        else:
+            target_store, targets = _list(spec.gt)
+        self.inputs, self.targets = Side(store, list(names)), Side(target_store, list(targets))
+        pairing = pair_names(list(names.values()), list(targets.values()), spec.pair_by)
+        self.rows = np.array(pairing.pairs, np.int64).reshape(-1, 2)
+        self.unused_targets = len(targets) - len(np.unique(self.rows[:, 1]))
+        if pairing.unpaired:
+            self.problems.append(
+                f"{len(pairing.unpaired):,} of the {len(names):,} inputs in {spec.lq} have no target in {spec.gt}: "
+                f"{some([self.inputs.names[i] for i in pairing.unpaired])}. Targets there are named like "
+                f"{self.targets.names[0]}. Add the targets, remove these inputs, or set pair_by."
+            )
+        for index, found in pairing.ambiguous.items():
+            self.problems.append(
+                f"The target of {self.inputs.path(index)} could be {' or '.join(map(self.targets.path, found))}. "
+                "Remove one of them, or set pair_by."
+            )
+        if strict and self.problems:
+            raise UdbmError("\n".join(self.problems[:5]))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def name(self, index: int) -> str:
+        return self.inputs.names[self.rows[index, 0]]
+
+    def paths(self, index: int) -> tuple[str, str | None]:
+        lq, gt = self.rows[index]
+        return self.inputs.path(lq), None if self.targets is None else self.targets.path(gt)
+
+    def read(self, index: int) -> Pair:
+        """The images as stored. In a synthetic set both are the clean photo."""
+        lq = self.inputs.load(self.rows[index, 0])
+        if self.targets is None or self.spec.lq is None:
+            return Pair(lq, None if self.targets is None else lq)
+        gt, border = self.targets.load(self.rows[index, 1]), self.spec.gt_border
+        if border and gt.shape != lq.shape:
+            gt = gt[border:-border, border:-border]
+        if gt.shape != lq.shape:
+            lq_path, gt_path = self.paths(index)
+            rows, columns = gt.shape[0] - lq.shape[0], gt.shape[1] - lq.shape[1]
+            framed = rows == columns > 0 and rows % 2 == 0
+            raise UdbmError(
+                f"{lq_path} is {lq.shape[1]}×{lq.shape[0]}, but its target {gt_path} is {gt.shape[1]}×{gt.shape[0]}. "
+                + (f"If the target has a frame, set gt_border: {border + rows // 2}." if framed else "Replace one.")
+            )
+        return Pair(lq, gt)
+
+    def prepare(self, lq: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Turn a stored input, or a crop of one, into what the network is given."""
+        if self.spec.degrade is not None:
+            lq = degrade(lq, self.spec.degrade, rng, self.spec.sigmas)
+        if self.spec.equalize:
+            lq = equalize_levels(torch.from_numpy(lq).permute(2, 0, 1)).permute(1, 2, 0).numpy()
+        return lq
+
+    def whole(self, index: int, seed: int = 0) -> Pair:
+        """A test pair. A synthetic input depends only on the seed and the photo's name."""
+        lq, gt = self.read(index)
+        return Pair(self.prepare(lq, rng_for(seed, os.path.splitext(self.name(index))[0])), gt)
+
+
+def spread(count: int, limit: int | None) -> list[int]:
+    """At most `limit` evenly spaced indices below `count`."""
+    taken = count if limit is None else min(count, limit)
+    return [i * count // taken for i in range(taken)]

@@ -1,0 +1,145 @@
+"""Where images are kept: a folder or an LMDB. Both list the same names and give the same bytes."""
+
+import json
+import os
+import re
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import lmdb
+
+from udbm_plugin.data.images import is_hidden, list_images
+from udbm_plugin.errors import UdbmError
+
+LMDB_FORMAT = 1
+META_FILE = "meta_info.txt"
+ORIGIN_FILE = "udbm.json"
+_META_LINE = re.compile(r"(.+) \(\d+, ?\d+, ?\d+\) \S+\s*")
+
+
+@dataclass(frozen=True)
+class FolderStore:
+    path: Path
+
+    def names(self) -> list[str]:
+        return list_images(self.path)
+
+    def read(self, name: str) -> bytes:
+        try:
+            return (self.path / name).read_bytes()
+        except OSError as error:
+            raise UdbmError(f"Cannot read {self.path / name}: {error.strerror}. Replace or remove it.") from error
+
+
+# LMDB refuses to open one file twice in a process. A read-only handle without locks also survives a fork.
+_handles: dict[str, lmdb.Environment] = {}
+_opening = threading.Lock()
+
+
+def close_lmdb(path: Path) -> None:
+    if (handle := _handles.pop(os.path.realpath(path), None)) is not None:
+        handle.close()
+
+
+def lmdb_key(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+@dataclass(frozen=True)
+class LmdbStore:
+    """BasicSR's format: each file under its name without the extension, and a line for it in meta_info.txt."""
+
+    path: Path
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(os.path.realpath(self.path)))
+
+    def origin(self) -> dict[str, object]:
+        """What `udbm data lmdb` recorded about it. Empty for an LMDB that another tool made."""
+        file = self.path / ORIGIN_FILE
+        return json.loads(file.read_bytes()) if file.exists() else {}
+
+    def names(self) -> list[str]:
+        version = self.origin().get("format", LMDB_FORMAT)
+        if not isinstance(version, int) or version > LMDB_FORMAT:
+            raise UdbmError(f"{self.path} has format {version}. Upgrade udbm_plugin to read it.")
+        meta = self.path / META_FILE
+        if not meta.is_file():
+            raise UdbmError(f"{meta} is missing. Build the LMDB again with `udbm data lmdb`.")
+        names = []
+        for number, line in enumerate(meta.read_text("utf-8-sig", "surrogateescape").split("\n"), 1):
+            if match := _META_LINE.fullmatch(line):
+                names.append(match[1])
+            elif line.strip():
+                raise UdbmError(f"Line {number} of {meta} is not 'name.png (h,w,c) level'. Build the LMDB again.")
+        return sorted(name for name in set(names) if not any(map(is_hidden, name.split("/"))))
+
+    def read(self, name: str) -> bytes:
+        try:
+            with self._handle().begin() as transaction:
+                # Files that differ only in their extension are stored under their whole names.
+                data = transaction.get(lmdb_key(name)) or transaction.get(lmdb_key(os.path.splitext(name)[0]))
+        except lmdb.Error as error:
+            raise UdbmError(f"Cannot read {self.path}: {error}. Build it again with `udbm data lmdb`.") from error
+        if data is None:
+            raise UdbmError(f"{self.path} lists {name} but does not hold it. Build it again with `udbm data lmdb`.")
+        return bytes(data)
+
+    def _handle(self) -> lmdb.Environment:
+        key = str(self.path)
+        if key not in _handles:
+            with _opening:
+                if key not in _handles:
+                    _handles[key] = lmdb.open(key, readonly=True, lock=False, readahead=False, meminit=False)
+        return _handles[key]
+
+
+Store = FolderStore | LmdbStore
+
+
+@dataclass(frozen=True)
+class Location:
+    """A folder of images, perhaps narrowed by a pattern such as `*/blur`, and its LMDB if one is to be read."""
+
+    folder: Path
+    pattern: tuple[str, ...] = ()
+    lmdb: Path | None = None
+
+    @classmethod
+    def parse(cls, path: Path) -> "Location":
+        """Split `path` before its first part that has a `*`. A folder named *.lmdb is an LMDB."""
+        cut = next((i for i, part in enumerate(path.parts) if "*" in part), len(path.parts))
+        folder = Path(*path.parts[:cut])
+        return cls(folder, path.parts[cut:], folder if folder.suffix == ".lmdb" else None)
+
+    def __str__(self) -> str:
+        return str((self.lmdb or self.folder).joinpath(*self.pattern))
+
+    def exists(self) -> bool:
+        """Whether the user has this data in either form."""
+        return self.folder.is_dir() or (self.lmdb is not None and self.lmdb.is_dir())
+
+    def open(self) -> Store:
+        if self.lmdb is not None and self.lmdb.is_dir():
+            return LmdbStore(self.lmdb)
+        if not self.folder.is_dir():
+            raise UdbmError(
+                f"The folder {self.folder} does not exist. Put the data there, set data_root to where it is, "
+                "or remove this entry by setting it to ~."
+            )
+        if self.lmdb is not None:
+            raise UdbmError(f"{self.lmdb} does not exist. Build it with `udbm data lmdb`, or use the disk backend.")
+        return FolderStore(self.folder)
+
+    def select(self, names: list[str]) -> dict[str, str]:
+        """The names that fit the pattern, each with the name to pair it by, which lacks the pattern's fixed text."""
+        if not self.pattern:
+            return {name: name for name in names}
+        regex = re.compile(re.escape("/".join(self.pattern)).replace(r"\*", "([^/]*)") + "(?:/(.*))?")
+        matches = ((name, regex.fullmatch(name)) for name in names)
+        return {
+            name: "/".join(filter(None, match.groups())) + ("" if match[regex.groups] else ".*")
+            for name, match in matches
+            if match
+        }
