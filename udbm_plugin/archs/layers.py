@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+Window = tuple[int, int]
+
 
 def gate(x: Tensor) -> Tensor:
     """The first half of the channels times the second."""
@@ -19,7 +21,7 @@ def normalize(x: Tensor, eps: float, gain: Tensor | None = None, bias: Tensor | 
     return F.layer_norm(x.permute(0, 2, 3, 1), x.shape[1:2], gain, bias, eps).permute(0, 3, 1, 2)
 
 
-def local_mean(x: Tensor, window: tuple[int, int]) -> Tensor:
+def local_mean(x: Tensor, window: Window) -> Tensor:
     """TLC's pooling: the mean of the window around each pixel, moved inside the map at its edges."""
     mean = torch.empty_like(x)
     for source, target in zip(x.split(8, dim=1), mean.split(8, dim=1), strict=True):  # bounds the fp32 copies

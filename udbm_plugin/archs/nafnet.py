@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from udbm_plugin.archs.block import NAFBlock
 from udbm_plugin.archs.unet import UNet, count_children
 
 
@@ -56,8 +57,10 @@ class NAFNetLocal(NAFNet):
     ) -> None:
         super().__init__(*args, **kwargs)
         self.window = tlc_window(*train_size[2:])
-        self.pool_locally(self.window)
+        self.eval()
 
     def train(self, mode: bool = True) -> "NAFNetLocal":
-        self.pool_locally(None if mode else self.window)
+        for block in self.modules():
+            if isinstance(block, NAFBlock):
+                block.window = None if mode else self.window_at(block.conv1.in_channels, self.window)
         return super().train(mode)

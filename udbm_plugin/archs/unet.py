@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udbm_plugin.archs.block import NAFBlock
+from udbm_plugin.archs.layers import Window
 
 
 class Level(nn.ModuleList):
@@ -78,12 +79,10 @@ class UNet(nn.Module):
         output = output[..., : image.shape[2], : image.shape[3]].to(image.dtype)
         return image + output if self.global_skip else output
 
-    def pool_locally(self, size: tuple[int, int] | None) -> None:
-        """Turn on TLC with windows of `size` input pixels, or turn it off with None."""
-        for block in self.modules():
-            if isinstance(block, NAFBlock):
-                step = block.conv1.in_channels // self.width
-                block.window = None if size is None else (max(1, size[0] // step), max(1, size[1] // step))
+    def window_at(self, channels: int, window: Window | None) -> Window | None:
+        """A TLC window of input pixels, in the pixels of the level that has `channels`."""
+        step = channels // self.width
+        return None if window is None else (max(1, window[0] // step), max(1, window[1] // step))
 
     def start_at_zero(self, noisy_channels: int = 0) -> None:
         """Zero `ending`, and the weights that `intro` gives its first `noisy_channels` inputs."""

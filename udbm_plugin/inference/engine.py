@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udbm_plugin.archs.block import NAFBlock, scaled
-from udbm_plugin.archs.layers import gate, local_mean
+from udbm_plugin.archs.layers import Window, gate, local_mean
 from udbm_plugin.archs.unet import UNet
 from udbm_plugin.inference.kernels import Conv, Norm
 
@@ -58,9 +58,9 @@ class _Block:
         attention = cast(nn.Conv2d, block.sca[1])
         self.attention = attention.weight.flatten(1), attention.bias
 
-    def __call__(self, x: Tensor, y: Tensor, norms: tuple[Norm, Norm]) -> None:
+    def __call__(self, x: Tensor, y: Tensor, norms: tuple[Norm, Norm], window: Window | None) -> None:
         """Update x in place, with y as scratch space."""
-        channels, window = x.shape[1], self.source.window
+        channels = x.shape[1]
         strips = list(_strips(x))
         sums = []
         for top, bottom in strips:
@@ -114,7 +114,8 @@ class Engine:
         """x, y, TLC's means, and half a map for the allocator's slack."""
         return int(self.network.width * self.dtype.itemsize * (3.5 if tlc else 2.5))
 
-    def __call__(self, image: Tensor, time: float | None, progress: Callable[[float], None] | None = None) -> Tensor:
+    def __call__(self, image: Tensor, time: float | None, window: Window | None, progress: Callable[[float], None]) -> Tensor:
+        """`window` turns on TLC. `progress` gets the share of the levels that are done."""
         norms = self.norms(time)
         levels = enumerate(self.levels, 1)
 
@@ -122,9 +123,8 @@ class Engine:
             done, blocks = next(levels)
             y = _new(x, *x.shape[1:])
             for block in blocks:
-                block(x, y, norms[block])
-            if progress is not None:
-                progress(done / len(self.levels))
+                block(x, y, norms[block], block.source.window or self.network.window_at(x.shape[1], window))
+            progress(done / len(self.levels))
             return x
 
         x = self._edge(self.intro, self.network.pad(image.to(self.dtype)), self.network.width)

@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udbm_plugin.archs import ARCHS
-from udbm_plugin.errors import UdbmError, suggest
+from udbm_plugin.errors import UdbmError
+from udbm_plugin.registries import registered
 
 Run = Callable[[nn.Module, Tensor, Tensor | None], Tensor]
 """Applies a network to an input and a time. Training, inference and export each bring their own."""
@@ -18,15 +19,10 @@ Run = Callable[[nn.Module, Tensor, Tensor | None], Tensor]
 
 def find_arch(name: str) -> Callable[..., nn.Module]:
     """BasicSR's class of that name if BasicSR is in use, else ours. Only a foreign name imports BasicSR."""
-    if name in ARCHS and "basicsr.utils.registry" not in sys.modules:
+    host = sys.modules.get("basicsr.utils.registry")
+    if name in ARCHS and (host is None or name not in host.ARCH_REGISTRY):
         return ARCHS[name]
-    from basicsr.utils.registry import ARCH_REGISTRY
-
-    known = {**ARCHS, **dict(ARCH_REGISTRY)}
-    arch = known.get(name) or known.get(name + "_basicsr")
-    if arch is None:
-        raise UdbmError(f"No arch named '{name}' is registered. {suggest(name, known)}")
-    return arch
+    return registered("arch", name)
 
 
 def is_ours(network: nn.Module) -> bool:

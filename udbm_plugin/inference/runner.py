@@ -6,7 +6,6 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from udbm_plugin.archs import NAFNetLocal
 from udbm_plugin.archs.nafnet import tlc_window
 from udbm_plugin.archs.unet import UNet
 from udbm_plugin.errors import UdbmError
@@ -52,10 +51,7 @@ class Runner:
         """Yield a `Run` for single images. `progress` gets the number of passes done so far, with fractions."""
         if tlc and not self.engines:
             raise UdbmError("TLC applies to UDBM and NAFNet only. Leave it off for this model.")
-        crop = self.pipeline.spec.crop
-        for engine in self.engines.values():
-            if not isinstance(engine.network, NAFNetLocal):
-                engine.network.pool_locally(tlc_window(crop, crop) if tlc else None)
+        window = tlc_window(self.pipeline.spec.crop, self.pipeline.spec.crop) if tlc else None
         passes = -1
 
         def report(share: float) -> None:
@@ -65,7 +61,7 @@ class Runner:
             nonlocal passes
             passes += 1
             if network in self.engines:
-                return self.engines[network](x, None if time is None else time.item(), report)
+                return self.engines[network](x, None if time is None else time.item(), window, report)
             with autocast(self.device, self.dtype):
                 if tile and x.shape[2] * x.shape[3] > WHOLE_PIXELS:
                     return run_tiled(lambda part: call(network, part, time), x, TILE, report)

@@ -1,0 +1,11 @@
+"""Runs the installed BasicSR's test.py with this repository as its root.
+
+This folder has no __init__.py, so it does not hide the real package.
+"""
+
+from pathlib import Path
+
+from basicsr.test import test_pipeline
+
+if __name__ == "__main__":
+    test_pipeline(str(Path(__file__).resolve().parents[1]))

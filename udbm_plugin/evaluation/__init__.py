@@ -1,0 +1,1 @@
+"""Metrics, score files, tables, pictures and analyses."""

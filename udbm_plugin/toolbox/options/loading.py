@@ -1,0 +1,114 @@
+"""From a file and its overrides to checked options, with every mistake reported at once."""
+
+import difflib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from udbm_plugin.errors import UdbmError, suggest
+from udbm_plugin.toolbox.options.reading import DATASET, MODELS, apply_overrides, read_options
+from udbm_plugin.toolbox.options.schema import HostOptions, Options
+
+_NUMBER = (int, float)
+
+
+def load_options(
+    path: Path, overrides: Sequence[str] = (), is_train: bool | None = None, home: Path | None = None
+) -> Options | HostOptions:
+    """`is_train` adds the checks for train.py or test.py. Relative paths that are not found here are tried in `home`."""
+    raw = read_options(path)
+    added = list(apply_overrides(raw, overrides))
+    if home is not None:
+        _anchor_paths(raw, home)
+    _fill_datasets(raw)
+    ours = raw.get("model_type") in MODELS
+    problems = [*_near_misses(raw, added, ours), *_conflicts(raw, is_train, ours)]
+    try:
+        options = (Options if ours else HostOptions).model_validate(raw)
+    except ValidationError as error:
+        by_place: dict[str, str] = {}
+        for item in error.errors():  # a union adds its members' names to the place, and one message is enough
+            place = ".".join(str(p) for p in item["loc"] if p not in ("bool", "constrained-int") and not any(c in str(p) for c in "<["))
+            by_place.setdefault(place, item["msg"])
+        problems = [f"{place}: {message}" for place, message in by_place.items()] + problems
+    if problems:
+        raise UdbmError(f"Correct these options, in {path} or --force_yml:\n" + "\n".join(f"  {p}" for p in problems))
+    return options
+
+
+def _section(raw: dict[str, Any], key: str) -> dict[str, Any]:
+    return raw[key] if isinstance(raw.get(key), dict) else {}
+
+
+def _anchor_paths(raw: dict[str, Any], home: Path) -> None:
+    """Expand `~`, and let a run that is resumed from another working folder find its inputs."""
+    stock = [e for e in _section(raw, "datasets").values() if isinstance(e, dict) and e.get("type", DATASET) != DATASET]
+    places = [(raw, "data_root"), *((entry, key) for entry in stock for key in ("dataroot_lq", "dataroot_gt"))]
+    paths = _section(raw, "path")
+    places += [(paths, key) for key in paths if key.startswith("pretrain_network") or key == "resume_state"]
+    for section, key in places:
+        if isinstance(section.get(key), str):
+            given = Path(section[key]).expanduser()
+            section[key] = str(home / given if not given.exists() and (home / given).exists() else given)
+
+
+def _fill_datasets(raw: dict[str, Any]) -> None:
+    """Give each entry its phase and what it inherits from the top level, and drop those set to `~`."""
+    for key, entry in list(_section(raw, "datasets").items()):
+        if entry is None:
+            del raw["datasets"][key]
+        elif isinstance(entry, dict):
+            entry.update(phase=key.split("_")[0], scale=raw.get("scale") or 1)
+            entry.setdefault("name", key)
+            if entry.get("type") == DATASET:
+                for inherited in ("data_root", "io_backend"):
+                    if entry.get(inherited) is None:
+                        entry[inherited] = raw.get(inherited)
+
+
+def _near_misses(raw: dict[str, Any], added: list[tuple[list[str], list[str]]], ours: bool) -> Iterator[str]:
+    """Likely typos in overrides of sections whose keys the schema cannot know."""
+    for keys, siblings in added:
+        in_entry = keys[0] == "datasets" and len(keys) > 2
+        if _section(_section(raw, "datasets"), keys[1]).get("type", DATASET) != DATASET if in_entry else not ours:
+            near = difflib.get_close_matches(keys[-1], siblings, n=1, cutoff=0.85)
+            if near and near[0][:-2] != keys[-1][:-2]:  # dataroot_lq and dataroot_gt, or val_1 and val_2
+                yield f"{'.'.join(keys)}: the file has no such key. Did you mean '{near[0]}'?"
+
+
+def _conflicts(raw: dict[str, Any], is_train: bool | None, ours: bool) -> Iterator[str]:
+    """Checks across sections. They read the raw values, so that they are reported beside the schema's errors."""
+    datasets = {key: entry for key, entry in _section(raw, "datasets").items() if isinstance(entry, dict)}
+    names = Counter(str(entry["name"]).casefold() for key, entry in datasets.items() if key != "train")
+    yield from (f"datasets: two sets are named '{name}'. Rename one." for name, count in names.items() if count > 1)
+    if not ours and (near := difflib.get_close_matches(str(raw.get("model_type")), MODELS, n=1, cutoff=0.85)):
+        yield f"model_type: there is no such model. Did you mean '{near[0]}'?"
+    if is_train:
+        if "train" not in datasets or raw.get("train") is None:
+            yield "train.py needs `train` and `datasets.train`. Is this a file for test.py?"
+        else:
+            strays = (key for key, entry in datasets.items() if key != "train" and entry["phase"] != "val")
+            yield from (f"datasets.{key}: in training, the entries are `train`, `val` and `val_*`." for key in strays)
+    elif is_train is not None and ("train" in datasets or not datasets):
+        yield "test.py needs test sets and no `datasets.train`. Use a test file, such as udbm_aio_test.yml."
+    if not ours:
+        return
+    metrics = [name for name, metric in _section(_section(raw, "val"), "metrics").items() if metric is not None]
+    for key, entry in datasets.items():
+        for name in entry["metrics"] if isinstance(entry.get("metrics"), list) else []:
+            if name not in metrics:
+                yield f"datasets.{key}.metrics: '{name}' is not in val.metrics. {suggest(str(name), metrics)}"
+    train, paths = _section(raw, "train"), _section(raw, "path")
+    total, estimator, cap = (train.get(key) or 0 for key in ("total_iter", "estimator_iter", "cap_iter"))
+    if raw["model_type"] == "RestorationModel":
+        given = {key: raw.get(key) for key in ("network_u", "bridge")}
+        given |= {"train.estimator_iter": estimator, "path.pretrain_network_u": paths.get("pretrain_network_u")}
+        yield from (f"{key}: RestorationModel has no estimator or bridge. Set it to ~." for key in given if given[key])
+    elif total and all(isinstance(value, _NUMBER) for value in (total, estimator, cap)):
+        if estimator > total:
+            yield f"train.estimator_iter: {estimator:,} is more than total_iter, {total:,}, which counts both stages."
+        if cap > estimator:
+            yield f"train.cap_iter: {cap:,} is more than estimator_iter, {estimator:,}, which includes it."

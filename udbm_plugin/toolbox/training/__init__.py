@@ -1,0 +1,1 @@
+"""One training step, one optimiser set-up and one checkpoint writer, whichever model is trained."""

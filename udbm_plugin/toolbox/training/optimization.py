@@ -1,0 +1,92 @@
+"""A stage's optimiser, learning rate and EMA. Nothing here waits for the device."""
+
+import copy
+import inspect
+import math
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from udbm_plugin.errors import UdbmError, suggest
+from udbm_plugin.toolbox.options.schema import Optimizer, Scheduler, Training
+
+
+class LearningRate:
+    """The rate of each step of a stage. It has no state to save: a resumed run replays BasicSR's scheduler."""
+
+    def __init__(self, base: float, scheduler: Scheduler, warmup: int, steps: int) -> None:
+        from basicsr.models import lr_scheduler
+
+        self.base, self.warmup, self.steps, self.kind = base, warmup, steps, scheduler.type
+        self.arguments = scheduler.arguments
+        self.stock: Any = None
+        if self.kind in ("ConstantLR", "CosineLR"):
+            self._require_keys(["eta_min"] if self.kind == "CosineLR" else [])
+            return
+        stock = getattr(lr_scheduler, "MultiStepRestartLR" if self.kind == "MultiStepLR" else self.kind)
+        self._require_keys([key for key in inspect.signature(stock).parameters if key not in ("optimizer", "last_epoch")])
+        try:
+            self.stock = stock(torch.optim.SGD([torch.zeros(())], base), **self.arguments)
+        except (TypeError, AssertionError) as error:
+            raise UdbmError(f"train.scheduler: {error}. Correct its settings.") from error
+        if sum(self.arguments.get("periods", [steps])) < steps - 1:
+            raise UdbmError(f"train.scheduler: the periods end before a stage of {steps:,} iterations. Lengthen them.")
+
+    def _require_keys(self, known: list[str]) -> None:
+        for key in self.arguments:
+            if key not in known:
+                raise UdbmError(f"train.scheduler: {self.kind} has no '{key}'. {suggest(key, ['type', *known])}")
+
+    def at(self, step: int) -> float:
+        """Steps count from 1 and never go back."""
+        rate = self.base
+        if self.stock is not None:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # its stand-in optimiser never steps
+                while self.stock.last_epoch < step - 1:
+                    self.stock.step()
+            rate = self.stock.get_last_lr()[0]
+        elif self.kind == "CosineLR":
+            floor = self.arguments.get("eta_min", 0)
+            rate = floor + (rate - floor) * (1 + math.cos(math.pi * (step - 1) / self.steps)) / 2
+        return self.base * step / self.warmup if step < self.warmup else rate
+
+
+class Optimization:
+    def __init__(self, network: nn.Module, options: Optimizer, train: Training, steps: int, with_ema: bool) -> None:
+        self.network, self.train = network, train
+        self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        arguments = options.model_dump(exclude={"type"}, exclude_none=True)
+        self.optimizer = getattr(torch.optim, options.type)(self.parameters, fused=True, **arguments)
+        self.rate = LearningRate(options.lr, train.scheduler, train.warmup_iter, steps)
+        self.ema = copy.deepcopy(network).eval() if with_ema and train.ema_decay > 0 else None
+        if self.ema is not None:
+            self._averages: list[Tensor] = [p for p in self.ema.parameters() if p.requires_grad]
+            self._buffers = list(zip(self.ema.buffers(), network.buffers(), strict=True))
+
+    def load(self, saved: dict[str, Any]) -> None:
+        """Take a saved optimiser's moments. Its settings stay those of the options."""
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": saved["state"]})
+
+    @torch.no_grad()
+    def step(self, step: int) -> Tensor:
+        """Clip, step and average. Returns 1 if the gradient was not finite and nothing was changed, else 0."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.rate.at(step)
+        norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None], foreach=True)
+        skipped = (~norm.isfinite()).float()
+        # The fused kernel reads these two on the device, as it does for a GradScaler.
+        self.optimizer.found_inf = skipped
+        if self.train.grad_clip is not None:
+            self.optimizer.grad_scale = ((norm + 1e-6) / self.train.grad_clip).clamp(min=1)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        if self.ema is not None:
+            decay = min(self.train.ema_decay, (1 + step) / (10 + step) if self.train.ema_warmup else 1)
+            # After a skipped step this moves towards weights that are still finite.
+            torch._foreach_lerp_(self._averages, list[Tensor](self.parameters), 1 - decay)
+            for average, buffer in self._buffers:
+                average.copy_(torch.where(skipped > 0, average, buffer))
+        return skipped

@@ -1,0 +1,109 @@
+"""A run's checkpoints. `training_states/<iter>.state` is written after `models/net_g_<iter>.pth` and vouches for it."""
+
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from udbm_plugin.errors import UdbmError
+from udbm_plugin.files import atomic_write, remove_partial_files
+from udbm_plugin.inference.checkpoint import read_torch_file
+
+FORMAT = 1
+
+
+class DamagedError(UdbmError):
+    pass
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    root: Path
+
+    def weights(self, label: int | str) -> Path:
+        return self.root / "models" / f"net_g_{label}.pth"
+
+    def state(self, iteration: int) -> Path:
+        return self.root / "training_states" / f"{iteration}.state"
+
+    def iterations(self) -> list[int]:
+        """Those that have a state, oldest first."""
+        return sorted(int(path.stem) for path in self.state(0).parent.glob("*.state") if path.stem.isdecimal())
+
+    def write_state(self, state: dict[str, Any]) -> None:
+        with atomic_write(self.state(state["iter"])) as file:
+            torch.save({**state, "format": FORMAT}, file)
+
+    def prune(self, newest: int, keep: int) -> None:
+        """Delete all but the last `keep` checkpoints up to `newest`. Later ones are from before a fallback."""
+        for iteration in [iteration for iteration in self.iterations() if iteration <= newest][:-keep]:
+            self.weights(iteration).unlink(missing_ok=True)
+            self.state(iteration).unlink()
+
+    def sweep(self) -> None:
+        for folder in (self.root, self.state(0).parent, self.weights(0).parent):
+            remove_partial_files(folder)
+
+
+@dataclass(frozen=True)
+class Resumption:
+    state: dict[str, Any]
+    path: Path
+    folder: RunFolder
+    notes: tuple[str, ...] = ()
+
+    @property
+    def weights(self) -> Path:
+        return self.folder.weights(self.state["iter"])
+
+
+def _verify(path: Path) -> None:
+    """torch.load does not check the archive's checksums, so it would accept flipped bits."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            whole = archive.testzip() is None
+    except (FileNotFoundError, zipfile.BadZipFile, EOFError, NotImplementedError, ValueError):
+        whole = False
+    if not whole:
+        raise DamagedError(f"{path} is {'damaged' if path.exists() else 'missing'}.")
+
+
+def read_state(path: Path, ours: bool, notes: tuple[str, ...] = ()) -> Resumption:
+    weights = UdbmError(
+        f"{path} holds weights, not a training state. To resume, give a .state file from `training_states`. "
+        "To start from these weights, give them as path.pretrain_network_g."
+    )
+    if path.suffix.lower() == ".safetensors":
+        raise weights
+    _verify(path)
+    state = read_torch_file(path)
+    if "optimizers" not in state:
+        raise weights
+    if ours and "format" not in state:
+        raise UdbmError(f"{path} is the state of another kind of model. Give this run a new name.")
+    if ours and state["format"] > FORMAT:
+        raise UdbmError(f"{path} has format {state['format']}. Upgrade udbm_plugin to resume from it.")
+    found = Resumption(state, path, RunFolder(path.absolute().parent.parent), notes)
+    _verify(found.weights)
+    return found
+
+
+def find_resumption(folder: RunFolder, given: str | None, automatic: bool, ours: bool) -> Resumption | None:
+    """With `automatic`, the folder's newest whole checkpoint. Failing that, the state that was given."""
+    notes: tuple[str, ...] = ()
+    for iteration in reversed(folder.iterations()) if automatic else ():
+        try:
+            return read_state(folder.state(iteration), ours, notes)
+        except DamagedError as error:
+            notes += (f"{error} Falling back to the checkpoint before it.",)
+    if notes:
+        raise UdbmError(
+            f"Every checkpoint in {folder.root} is damaged or incomplete. Restore one from a backup, "
+            "or start again without --auto_resume."
+        )
+    try:
+        return read_state(Path(given), ours) if given else None
+    except DamagedError as error:
+        raise UdbmError(f"{error} Give another path.resume_state, or use --auto_resume.") from error
