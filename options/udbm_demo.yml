@@ -1,7 +1,7 @@
 # What `udbm demo` trains: a tiny model on three photos, with settings that make a short run learn.
 base: parts/recipe.yml
 name: udbm_demo
-data_root: data
+data_root: demo_data
 io_backend: {type: lmdb}
 
 network_u: {type: UncertaintyArch, width: 8, depth: 1, zero_init: true}

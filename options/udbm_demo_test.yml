@@ -1,7 +1,7 @@
 # What `udbm demo` scores: a photo that training did not see.
 base: parts/test.yml
 name: udbm_demo_test
-data_root: data
+data_root: demo_data
 io_backend: {type: lmdb}
 
 _set: &set {type: AiODataset, dataroot_gt: test}

@@ -50,7 +50,9 @@ def rain(image: np.ndarray, rng: Generator) -> np.ndarray:
     transmission = np.ones(image.shape[:2], np.float32)
     for density, length, width, defocus in ((7e-3, 13, 1, 0.5), (2e-3, 30, 1, 0.7), (3e-4, 55, 2, 1.1)):
         angle, length = wind + rng.normal(0, 0.06), length * rng.uniform(0.6, 1.4)
-        streaks = cv2.GaussianBlur(_strokes(rng, image.shape, density * amount, length, width, angle, 0.025), None, defocus)
+        streaks = cv2.GaussianBlur(
+            _strokes(rng, image.shape, density * amount, length, width, angle, 0.025), None, defocus
+        )
         transmission *= 1 - streaks * rng.uniform(0.4, 0.95)
     return _veil(image, transmission, rng.uniform(0.85, 1))
 

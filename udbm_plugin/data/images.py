@@ -19,7 +19,7 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
-def list_images(folder: Path) -> list[str]:
+def list_images(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[str]:
     """The sorted paths of the images under `folder`, relative to it and with forward slashes."""
 
     def walk(path: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
@@ -33,13 +33,20 @@ def list_images(folder: Path) -> list[str]:
                 if entry.is_dir():
                     if not entry.name.endswith(".lmdb"):
                         yield from walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
-                elif entry.name.lower().endswith(SUFFIXES):
+                elif entry.name.lower().endswith(suffixes):
                     yield prefix + entry.name
 
     try:
         return sorted(walk(str(folder), "", frozenset()))
     except OSError as error:
         raise UdbmError(f"Cannot list {error.filename}: {error.strerror}. Check the path and its rights.") from error
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise UdbmError(f"Cannot read {path}: {error.strerror}. Check the path and its rights.") from error
 
 
 def decode(data: bytes, name: object) -> np.ndarray:
@@ -61,7 +68,7 @@ def encode(image: np.ndarray, suffix: str = ".png") -> bytes:
 
 
 def read_image(path: Path) -> np.ndarray:
-    return decode(path.read_bytes(), path)
+    return decode(read_file(path), path)
 
 
 def write_image(path: Path, image: np.ndarray) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import lmdb
 
-from udbm_plugin.data.images import is_hidden, list_images
+from udbm_plugin.data.images import is_hidden, list_images, read_file
 from udbm_plugin.errors import UdbmError
 
 LMDB_FORMAT = 1
@@ -26,10 +26,7 @@ class FolderStore:
         return list_images(self.path)
 
     def read(self, name: str) -> bytes:
-        try:
-            return (self.path / name).read_bytes()
-        except OSError as error:
-            raise UdbmError(f"Cannot read {self.path / name}: {error.strerror}. Replace or remove it.") from error
+        return read_file(self.path / name)
 
 
 # LMDB refuses to open one file twice in a process. A read-only handle without locks also survives a fork.

@@ -7,6 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from udbm_plugin.inference.arrays import as_tensor
+from udbm_plugin.inference.folders import Extra
+from udbm_plugin.inference.restorer import Restoration
+
 _GAP, _CAPTION = 4, 22
 
 
@@ -67,3 +71,13 @@ def panels(
     """A line for `grid`: input, uncertainty, result and target."""
     images = {title: lq, "uncertainty": uncertainty_map(u), "result": result, "target": target}
     return [(caption, shrink(image, longest)) for caption, image in images.items() if image is not None]
+
+
+def _before_and_after(photo: np.ndarray, done: Restoration) -> np.ndarray:
+    return np.hstack([to_array(as_tensor(pixels)[0]) for pixels in (photo, done.image)])
+
+
+EXTRAS: dict[str, Extra] = {
+    "uncertainty": lambda photo, done: uncertainty_map(done.uncertainty[0]),
+    "compare": _before_and_after,
+}

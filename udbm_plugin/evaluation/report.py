@@ -111,7 +111,9 @@ def _samples(present: list[tuple[RunScores, SetScores, Path]]) -> Iterator[str]:
     _, scores, folder = present[0]
     for index in spread(len(scores.images), SAMPLES_PER_SET):
         target = sample_path(folder, scores.name, index, "target")
-        columns = [("equalised input" if scores.equalized else "input", sample_path(folder, scores.name, index, "input"))]
+        columns = [
+            ("equalised input" if scores.equalized else "input", sample_path(folder, scores.name, index, "input"))
+        ]
         columns += [(run.name, sample_path(at, scores.name, index, "result")) for run, _, at in present]
         yield f'<h3>{escape(scores.name)}: {escape(scores.images[index].name)}</h3><div class="sample">'
         for caption, path in [*columns, ("target", target)]:

@@ -50,7 +50,13 @@ def run_table(sets: Sequence[SetScores], metrics: Sequence[str]) -> Table:
     """One run, with the input's score beside each of the output's."""
     sides: tuple[Side, Side] = ("input", "output")
     lines = [
-        (row, [Cell(text=f"{sum(len(s.images) for s in row.sets):,}"), *(_cell(row, m, s) for m in metrics for s in sides)])
+        (
+            row,
+            [
+                Cell(text=f"{sum(len(s.images) for s in row.sets):,}"),
+                *(_cell(row, m, s) for m in metrics for s in sides),
+            ],
+        )
         for row in rows(sets)
     ]
     header = ["set", "images", *(title for metric in metrics for title in (f"input {metric}", metric))]

@@ -156,4 +156,6 @@ def write_checkpoint(path: Path, spec: ModelSpec, params: Weights, params_ema: W
         write_bytes(path, save(params_ema or params, {SPEC_KEY: spec.to_json()}))
         return
     with atomic_write(path) as file:
-        torch.save({"params": params, **({"params_ema": params_ema} if params_ema else {}), SPEC_KEY: spec.to_json()}, file)
+        torch.save(
+            {"params": params, **({"params_ema": params_ema} if params_ema else {}), SPEC_KEY: spec.to_json()}, file
+        )

@@ -30,7 +30,9 @@ def convert(stage1: Path, stage2: Path) -> Pipeline:
             f"{stage1} holds a larger network than {stage2}, so the files look swapped or from different models. "
             "Give stage1.pt first and model-600.pt second."
         )
-    spec = ModelSpec({"type": "UDBMArch", **denoiser_size}, {"type": "UncertaintyArch", **estimator_size}, equalize=True)
+    spec = ModelSpec(
+        {"type": "UDBMArch", **denoiser_size}, {"type": "UncertaintyArch", **estimator_size}, equalize=True
+    )
     pipeline = Pipeline(spec)
     pipeline.estimator.load_state_dict(_fold(estimator))
     pipeline.denoiser.load_state_dict(denoiser.state_dict())

@@ -114,7 +114,9 @@ class Engine:
         """x, y, TLC's means, and half a map for the allocator's slack."""
         return int(self.network.width * self.dtype.itemsize * (3.5 if tlc else 2.5))
 
-    def __call__(self, image: Tensor, time: float | None, window: Window | None, progress: Callable[[float], None]) -> Tensor:
+    def __call__(
+        self, image: Tensor, time: float | None, window: Window | None, progress: Callable[[float], None]
+    ) -> Tensor:
         """`window` turns on TLC. `progress` gets the share of the levels that are done."""
         norms = self.norms(time)
         levels = enumerate(self.levels, 1)

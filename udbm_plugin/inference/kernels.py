@@ -36,7 +36,9 @@ class Conv:
 
     def __call__(self, x: Tensor) -> Tensor:
         if self.onednn:
-            return torch.ops.mkldnn._convolution_pointwise.default(x, self.weight, self.bias, *self.geometry, "none", [], "")
+            return torch.ops.mkldnn._convolution_pointwise.default(
+                x, self.weight, self.bias, *self.geometry, "none", [], ""
+            )
         return F.conv2d(x, self.weight, self.bias, self.stride, self.padding, 1, self.groups)
 
     def add_to(self, target: Tensor, x: Tensor) -> None:

@@ -80,7 +80,9 @@ class Restorer:
         """Load a checkpoint of ours, with its EMA weights, or an official one of NAFNet or Restormer."""
         pipeline = read_checkpoint(path).pipeline()
         if pipeline.spec.estimator_only:
-            warnings.warn(f"{path} was saved before its bridge was trained: the estimator restores alone.", stacklevel=2)
+            warnings.warn(
+                f"{path} was saved before its bridge was trained: the estimator restores alone.", stacklevel=2
+            )
         return cls(pipeline, device, precision)
 
     @property
@@ -120,7 +122,7 @@ class Restorer:
         self, images: Tensor, noise: Tensor | None, progress: Callable[[float], None] | None, settings: Settings
     ) -> Restoration[Tensor]:
         _check(images, noise)
-        self.runner.require_memory(images.shape[-2], images.shape[-1], settings.steps, settings.tlc)
+        self.runner.require_room(images.shape[-2], images.shape[-1], settings.steps, settings.tlc)
         batch = images.detach().reshape(-1, 1, *images.shape[-3:])
         noises = [None] * len(batch) if noise is None else list(noise.reshape(batch.shape))
         passes = len(batch) * self.pipeline.passes(settings.steps)

@@ -34,10 +34,12 @@ class Runner:
         network = max((engine.bytes_per_pixel(tlc) for engine in self.engines.values()), default=0)
         return _WORKING_BYTES + pixels * (network + _IMAGE_BYTES + _SAMPLER_BYTES * (steps > 1))
 
-    def require_memory(self, height: int, width: int, steps: int, tlc: bool) -> None:
-        if height * width <= WHOLE_PIXELS:
+    def require_room(self, height: int, width: int, steps: int, tlc: bool, free: int | None = None) -> None:
+        """Refuse an image that needs more than `free` bytes, which by default is what the device has now."""
+        pixels = (height + 15) * (width + 15)  # with the padding
+        if pixels <= WHOLE_PIXELS:
             return
-        needed, free = self.memory_needed(height * width, steps, tlc), free_memory(self.device)
+        needed, free = self.memory_needed(pixels, steps, tlc), free or free_memory(self.device)
         if needed > free:
             raise UdbmError(
                 f"A {width}×{height} image needs about {needed / 1e9:.1f} GB on {self.device}, and "
@@ -71,4 +73,7 @@ class Runner:
 
         # cuDNN would otherwise round fp32 to TF32, and search for algorithms at every new size.
         with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
-            yield run
+            try:
+                yield run
+            except torch.OutOfMemoryError as error:
+                raise UdbmError(f"{self.device} ran out of memory. Use bf16, a smaller model or the CPU.") from error

@@ -1,14 +1,19 @@
 """From options and weight files to the model that a run starts with."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
+
+from pydantic import ValidationError
 
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.inference.checkpoint import Checkpoint, read_checkpoint
 from udbm_plugin.inference.pipeline import Pipeline
 from udbm_plugin.inference.spec import ModelSpec, Stage
 from udbm_plugin.toolbox.options.datasets import MixedSet
+from udbm_plugin.toolbox.options.reading import apply_overrides, read_options
 from udbm_plugin.toolbox.options.schema import Bridge, Options, Training
 
 
@@ -40,7 +45,9 @@ def describe_model(options: Options, *stored: ModelSpec | None) -> ModelSpec:
     main = stored[0] if stored else None
     network_g = options.network_g.model_dump() if options.network_g else main.network_g if main else None
     if network_g is None:
-        raise UdbmError("The options name no network. Give network_g, or a checkpoint of ours as path.pretrain_network_g.")
+        raise UdbmError(
+            "The options name no network. Give network_g, or a checkpoint of ours as path.pretrain_network_g."
+        )
     spec = replace(main, network_g=network_g) if main else ModelSpec(network_g)
     if options.bridge is not None or main is None:
         bridge = options.bridge or Bridge()
@@ -127,7 +134,9 @@ def load_initial(options: Options) -> tuple[Pipeline, int]:
 
 def _estimator_parts(checkpoint: Checkpoint) -> set[str]:
     spec = checkpoint.spec
-    return {"estimator", "cap"} if spec and spec.uncertainty == "bayescap" and spec.stage != "estimator" else {"estimator"}
+    return (
+        {"estimator", "cap"} if spec and spec.uncertainty == "bayescap" and spec.stage != "estimator" else {"estimator"}
+    )
 
 
 def load_unchanged(options: Options, checkpoint: Checkpoint) -> Pipeline:
@@ -136,6 +145,20 @@ def load_unchanged(options: Options, checkpoint: Checkpoint) -> Pipeline:
     checkpoint.load_into(pipeline.stored)
     _require_same(pipeline.spec, checkpoint)
     return pipeline
+
+
+def model_to_measure(file: Path, overrides: Sequence[str]) -> Pipeline:
+    """The model of any options file, whatever its model_type. Without a checkpoint its weights are random."""
+    raw = read_options(file)
+    list(apply_overrides(raw, overrides))
+    weights = (raw.get("path") or {}).get("pretrain_network_g")
+    kept = {key: raw.get(key) for key in ("name", "model_type", "network_g", "network_u", "bridge")}
+    try:
+        options = Options.model_validate({**kept, "datasets": {}})
+    except ValidationError as error:
+        raise UdbmError(f"Correct these options in {file}: {error}") from error
+    stored = read_checkpoint(weights).spec if weights and options.network_g is None else None
+    return Pipeline(describe_model(options, stored))
 
 
 def count_parameters(pipeline: Pipeline) -> dict[str, int]:

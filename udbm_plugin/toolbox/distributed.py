@@ -40,10 +40,14 @@ def slurm_environment(port: int | None) -> dict[str, str]:
 def start(launcher: str, options: Distributed, cuda: bool) -> None:
     if launcher == "none":
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:
-            raise UdbmError("torchrun started several processes that would overwrite each other. Add --launcher pytorch.")
+            raise UdbmError(
+                "torchrun started several processes that would overwrite each other. Add --launcher pytorch."
+            )
         return
     if ("SLURM_PROCID" if launcher == "slurm" else "RANK") not in os.environ:
-        raise UdbmError(f"--launcher {launcher} needs {'srun' if launcher == 'slurm' else 'torchrun'} to start the command.")
+        raise UdbmError(
+            f"--launcher {launcher} needs {'srun' if launcher == 'slurm' else 'torchrun'} to start the command."
+        )
     if launcher == "slurm":
         os.environ.update(slurm_environment(options.port))
     if cuda:

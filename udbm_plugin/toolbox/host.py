@@ -129,7 +129,9 @@ class Fixes:
         if run.model is not None or run.resumed is None:
             return {"epoch": 0, "iter": run.start}
         opt["path"]["resume_state"] = str(run.resumed.path)
-        self.stock["check_resume"]({**opt, "path": (paths := {**opt["path"], "models": str(run.resumed.weights.parent)})}, run.start)
+        self.stock["check_resume"](
+            {**opt, "path": (paths := {**opt["path"], "models": str(run.resumed.weights.parent)})}, run.start
+        )
         opt["path"].update(paths, models=opt["path"]["models"])
         return run.resumed.state | {"epoch": 0}
 
@@ -140,7 +142,11 @@ class Fixes:
         inputs = [Path(value).absolute() for key, value in opt["path"].items() if "pretrain_network" in key and value]
         if distributed.rank() == 0:
             before = set(root.parent.iterdir()) if root.exists() else set()
-            kept = [path.resolve().relative_to(root.resolve()) for path in inputs if path.resolve().is_relative_to(root.resolve())]
+            kept = [
+                path.resolve().relative_to(root.resolve())
+                for path in inputs
+                if path.resolve().is_relative_to(root.resolve())
+            ]
             folders = ("experiments_root", "models", "training_states") if opt["is_train"] else ("results_root",)
             try:
                 self.stock["make_exp_dirs"]({**opt, "path": {key: opt["path"][key] for key in folders}})
@@ -167,7 +173,9 @@ class Fixes:
         if run.model is not None:
             validation: list[Any] = [None]  # our models score all sets in one call, to average them
         else:
-            validation = [self.stock["build_dataloader"](run.sets[key], opt["datasets"][key]) for key in run.sets if run.sets[key]]
+            validation = [
+                self.stock["build_dataloader"](run.sets[key], opt["datasets"][key]) for key in run.sets if run.sets[key]
+            ]
         return run.loader, run.loader, validation, 0, int(opt["train"]["total_iter"])
 
     def build_dataset(self, dataset_opt: dict[str, Any]) -> Any:

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from udbm_plugin.errors import UdbmError
-from udbm_plugin.registries import registered
 from udbm_plugin.evaluation import metrics
 from udbm_plugin.evaluation.pictures import to_tensor
+from udbm_plugin.registries import registered
 from udbm_plugin.toolbox.options.schema import Metric
 
 _NIQE_BLOCK = 96
@@ -53,7 +53,9 @@ def _pyiqa_model(name: str) -> Any:
     try:
         return pyiqa.create_metric(name)
     except (OSError, AssertionError, RuntimeError) as error:
-        raise UdbmError(f"pyiqa cannot load {name}: {error}. Check the name, and that its weights can be downloaded.") from error
+        raise UdbmError(
+            f"pyiqa cannot load {name}: {error}. Check the name, and that its weights can be downloaded."
+        ) from error
 
 
 def udbm_pyiqa(img: np.ndarray, name: str, img2: np.ndarray | None = None, better: str = "higher") -> float:

@@ -126,7 +126,9 @@ def _prepare_training(run: Prepared) -> None:
     if isinstance(dataset, AiODataset) and dataset.mix is not None:
         dataset.as_bytes = run.model is not None
         if batches.size % (period := dataset.mix.cycle.period):
-            note = f"The batch of {batches.size} is no multiple of {period}, so the task ratio holds only across batches."
+            note = (
+                f"The batch of {batches.size} is no multiple of {period}, so the task ratio holds only across batches."
+            )
             run.notes.append((WARNING, note))
     iterations = range(run.start + 1, int(opt["train"]["total_iter"]) + 1)
     run.loader = TrainLoader(dataset, entry, batches, iterations, seed, cuda=opt["num_gpu"] > 0)
@@ -148,4 +150,6 @@ def _prepare_scored_sets(run: Prepared) -> None:
                 run.opt["datasets"][key]["equalize"] = run.model.pipeline.spec.equalize
         run.sets[key] = _build_dataset(run, key)
     if not run.opt["datasets"]:
-        raise UdbmError(f"None of the test sets exists. The first should be in {absent[0]}. Set data_root to your data.")
+        raise UdbmError(
+            f"None of the test sets exists. The first should be in {absent[0]}. Set data_root to your data."
+        )

@@ -101,7 +101,9 @@ class Validator:
             except UdbmError as error:
                 self._fail(f"{done.item['lq_path']}: {error}")
                 return None
-            return done.position, ImageScores(name=name.encode(errors="backslashreplace").decode(), output=after, input=before)
+            return done.position, ImageScores(
+                name=name.encode(errors="backslashreplace").decode(), output=after, input=before
+            )
 
         # Threads read ahead of the network and score behind it, so that a GPU does not wait for them.
         measured = in_order(measure, restore(), threads=1 if restorer.device.type == "cpu" else 4)
@@ -114,15 +116,23 @@ class Validator:
             spec = dataset.source.spec
             result.equalized = spec.equalize
             noise = {"sigma": list(spec.sigmas)} if "noise" in (spec.degrade or "") else {}
-            result.recipe = {k: v for k, v in {"degrade": spec.degrade, "gt_border": spec.gt_border, **noise}.items() if v}
+            result.recipe = {
+                k: v for k, v in {"degrade": spec.degrade, "gt_border": spec.gt_border, **noise}.items() if v
+            }
         return result, picture
 
 
 def _arrays(done: _Restored) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     gt = done.item.get("gt")
-    return pictures.to_array(done.item["lq"]), pictures.to_array(done.output), None if gt is None else pictures.to_array(gt)
+    return (
+        pictures.to_array(done.item["lq"]),
+        pictures.to_array(done.output),
+        None if gt is None else pictures.to_array(gt),
+    )
 
 
 def _stock_name(entry: ScoredSet | StockScoredSet, path: str) -> str:
     root = Path(getattr(entry, "dataroot_lq", None) or ".")
-    return Path(path).relative_to(root).as_posix() if root.parts and Path(path).is_relative_to(root) else Path(path).name
+    return (
+        Path(path).relative_to(root).as_posix() if root.parts and Path(path).is_relative_to(root) else Path(path).name
+    )

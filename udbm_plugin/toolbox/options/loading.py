@@ -31,7 +31,11 @@ def load_options(
     except ValidationError as error:
         by_place: dict[str, str] = {}
         for item in error.errors():  # a union adds its members' names to the place, and one message is enough
-            place = ".".join(str(p) for p in item["loc"] if p not in ("bool", "constrained-int") and not any(c in str(p) for c in "<["))
+            place = ".".join(
+                str(p)
+                for p in item["loc"]
+                if p not in ("bool", "constrained-int") and not any(c in str(p) for c in "<[")
+            )
             by_place.setdefault(place, item["msg"])
         problems = [f"{place}: {message}" for place, message in by_place.items()] + problems
     if problems:

@@ -32,7 +32,9 @@ class _Loader(yaml.SafeLoader):
 
 
 # YAML 1.1 takes 1e-4 for text.
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789")
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789"
+)
 _Loader.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node, True))  # type: ignore[arg-type]
 
 
@@ -74,7 +76,9 @@ def _parse(text: bytes | str, origin: object) -> Any:
     try:
         return unshare(yaml.load(text, _Loader))
     except yaml.reader.ReaderError as error:
-        raise UdbmError(f"{origin} is not UTF-8 text ({error.reason} at byte {error.position}). Save it as UTF-8.") from error
+        raise UdbmError(
+            f"{origin} is not UTF-8 text ({error.reason} at byte {error.position}). Save it as UTF-8."
+        ) from error
     except (yaml.YAMLError, ValueError) as error:
         remedy = "Options hold plain values only." if "python/" in str(error) else "Correct that line."
         raise UdbmError(f"Cannot read {origin}: {error}\n{remedy}") from error

@@ -48,7 +48,9 @@ def reference() -> str:
             if key in section.__annotations__ and key not in section.hidden:
                 choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
                 meaning = f"One of {', '.join(f'`{choice}`' for choice in choices)}. " if len(choices) > 1 else ""
-                parts.append(f"| `{key}` | {_default(field)} | {' '.join((meaning + (field.description or '')).split())} |")
+                parts.append(
+                    f"| `{key}` | {_default(field)} | {' '.join((meaning + (field.description or '')).split())} |"
+                )
         parts.append("")
     return "\n".join(parts)
 

@@ -100,7 +100,9 @@ class Optimizer(Section):
 class Scheduler(OpenSection):
     """`train.scheduler`"""
 
-    type: Literal["ConstantLR", "CosineLR", "MultiStepLR", "MultiStepRestartLR", "CosineAnnealingRestartLR"] = "ConstantLR"
+    type: Literal["ConstantLR", "CosineLR", "MultiStepLR", "MultiStepRestartLR", "CosineAnnealingRestartLR"] = (
+        "ConstantLR"
+    )
     """`CosineLR` falls to `eta_min` over each stage. The last three are BasicSR's, with its keys, and count from the
     start of the stage."""
 

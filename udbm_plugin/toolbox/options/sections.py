@@ -13,7 +13,12 @@ class Section(BaseModel):
     """A frozen mapping that refuses unknown keys, and offers the nearest valid one."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False, protected_namespaces=(), defer_build=True
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        protected_namespaces=(),
+        defer_build=True,
     )
     hidden: ClassVar[frozenset[str]] = frozenset()
     """Keys that the loader fills in, which the option reference leaves out."""

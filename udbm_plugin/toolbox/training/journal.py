@@ -19,7 +19,9 @@ class Journal:
     def __call__(self, log_vars: dict[str, Any]) -> None:
         progress: Progress = log_vars["progress"]
         iteration, rate, stage = log_vars["iter"], log_vars["lrs"][0], progress.span.stage
-        stage_left, run_left = ((end - iteration) * progress.seconds_per_step for end in (progress.span.end, self.total))
+        stage_left, run_left = (
+            (end - iteration) * progress.seconds_per_step for end in (progress.span.end, self.total)
+        )
         left = f"{timedelta(seconds=round(stage_left))}"
         if progress.span.end < self.total:
             left += f" in this stage, {timedelta(seconds=round(run_left))} in all at this pace"

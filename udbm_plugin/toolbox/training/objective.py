@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from udbm_plugin.bridge import uncertainty as measures
 from udbm_plugin.data.randomness import rng_for, seed_for
 from udbm_plugin.errors import UdbmError
-from udbm_plugin.registries import registered
 from udbm_plugin.inference.networks import Run
 from udbm_plugin.inference.pipeline import Pipeline, to_unit
 from udbm_plugin.inference.spec import Stage
+from udbm_plugin.registries import registered
 from udbm_plugin.toolbox.options.schema import Training
 from udbm_plugin.toolbox.options.sections import OpenSection
 
@@ -62,7 +62,9 @@ class Objective:
         if stage == "cap":
             cap = pipeline.calibrate(run, restored)
             anchor = (cap.mean - restored).abs()  # keeps the mean at the frozen network's output
-            return (measures.generalized_gaussian_nll(hq - cap.mean, cap.scale, cap.shape) + 10 * anchor).mean((1, 2, 3))
+            return (measures.generalized_gaussian_nll(hq - cap.mean, cap.scale, cap.shape) + 10 * anchor).mean(
+                (1, 2, 3)
+            )
         if estimate.log_variance is not None:
             return measures.gaussian_nll(hq - restored, estimate.log_variance).mean((1, 2, 3))
         return self._compare(stage, restored, hq)
@@ -78,5 +80,7 @@ class Objective:
         sides = (to_unit(output), to_unit(target)) if stage == "network" else (output, target)
         losses = torch.stack([self.pixel(a, b).mean() for a, b in zip(*(side.split(1) for side in sides), strict=True)])
         if self.perceptual is not None and stage != "estimator":
-            losses = losses + sum(term for term in self.perceptual(to_unit(output), to_unit(target)) if term is not None)
+            losses = losses + sum(
+                term for term in self.perceptual(to_unit(output), to_unit(target)) if term is not None
+            )
         return losses

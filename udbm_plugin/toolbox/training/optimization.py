@@ -26,7 +26,9 @@ class LearningRate:
             self._require_keys(["eta_min"] if self.kind == "CosineLR" else [])
             return
         stock = getattr(lr_scheduler, "MultiStepRestartLR" if self.kind == "MultiStepLR" else self.kind)
-        self._require_keys([key for key in inspect.signature(stock).parameters if key not in ("optimizer", "last_epoch")])
+        self._require_keys(
+            [key for key in inspect.signature(stock).parameters if key not in ("optimizer", "last_epoch")]
+        )
         try:
             self.stock = stock(torch.optim.SGD([torch.zeros(())], base), **self.arguments)
         except (TypeError, AssertionError) as error:

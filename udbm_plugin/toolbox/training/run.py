@@ -144,7 +144,9 @@ class TrainingRun:
         restorer = Restorer(trainer.averaged(), trainer.device, self.options.val.precision)
         stage, sets = restorer.spec.stage, []
         for key, dataset in self.sets.items():
-            scores, picture = self.validator.score(key, dataset, restorer, str(iteration), lambda: self.interruption.signal > 0)
+            scores, picture = self.validator.score(
+                key, dataset, restorer, str(iteration), lambda: self.interruption.signal > 0
+            )
             self._stop_if_asked()
             sets.append(scores)
             if self.board is not None and picture is not None:

@@ -72,7 +72,9 @@ class Trainer:
         optimizer = self.train.optim_g if last else self.train.optim_u or self.train.optim_g
         self.parallel = None
         if distributed.world_size() > 1:
-            self.parallel = DistributedDataParallel(self.network, find_unused_parameters=self.options.find_unused_parameters)
+            self.parallel = DistributedDataParallel(
+                self.network, find_unused_parameters=self.options.find_unused_parameters
+            )
         self.optimization = Optimization(self.network, optimizer, self.train, span.end - span.start, with_ema=last)
         self.forward: Callable[..., Tensor] = self.parallel or self.network
         if self.train.compile:
@@ -137,7 +139,9 @@ class Trainer:
 
     def _record(self, losses: Tensor, tasks: Tensor | None, skipped: Tensor) -> None:
         finite = losses.isfinite()
-        tasks = torch.zeros_like(losses, dtype=torch.int64) if tasks is None else tasks.to(self.device, non_blocking=True)
+        tasks = (
+            torch.zeros_like(losses, dtype=torch.int64) if tasks is None else tasks.to(self.device, non_blocking=True)
+        )
         self._totals.index_add_(1, tasks, torch.stack([torch.where(finite, losses, 0), finite.float()]))
         in_a_row = (self._skips[0] + 1) * skipped
         self._skips = torch.stack([in_a_row, torch.maximum(self._skips[1], in_a_row), self._skips[2] + skipped])
@@ -164,8 +168,12 @@ class Trainer:
         self.require_progress()
         sums, counts = torch.stack(distributed.gather(self._totals.cpu())).sum(0)
         pace = (self._seconds + time.perf_counter() - self._mark) / self._steps
-        by_task = {name: float(total / count) for name, total, count in zip(self.tasks, sums, counts, strict=True) if count}
-        progress = Progress(self.span, float(sums.sum() / counts.sum()), by_task, int(self._skips[2]), pace, self.batches.size / pace)
+        by_task = {
+            name: float(total / count) for name, total, count in zip(self.tasks, sums, counts, strict=True) if count
+        }
+        progress = Progress(
+            self.span, float(sums.sum() / counts.sum()), by_task, int(self._skips[2]), pace, self.batches.size / pace
+        )
         self._totals.zero_()
         self._skips[2] = 0
         self._seconds, self._steps = 0.0, 0

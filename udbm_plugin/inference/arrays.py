@@ -1,0 +1,45 @@
+"""NumPy arrays and PIL images on their way to a tensor and back."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from udbm_plugin.errors import UdbmError
+
+
+def as_tensor(image: Any) -> tuple[Tensor, Callable[[Tensor], Any]]:
+    """A 3×H×W tensor in [0, 1], and the function that gives such a tensor the image's own form again."""
+    if isinstance(image, np.ndarray):
+        return _array_as_tensor(image)
+    from PIL import Image
+
+    from udbm_plugin.data.photos import from_pil, to_pil
+
+    if not isinstance(image, Image.Image):
+        raise UdbmError(f"Give a tensor, a NumPy array or a PIL image, not a {type(image).__name__}. Open files first.")
+    photo = from_pil(image)
+    tensor, back = _array_as_tensor(photo.pixels)
+    return tensor, lambda result: to_pil(replace(photo, pixels=back(result)))
+
+
+def _array_as_tensor(array: np.ndarray) -> tuple[Tensor, Callable[[Tensor], np.ndarray]]:
+    whole = array.dtype.kind == "u" and array.dtype.itemsize <= 2
+    if array.ndim not in (2, 3) or not array.size or array.shape[2:] > (4,) or not (whole or array.dtype.kind == "f"):
+        raise UdbmError(
+            f"Give an H×W or H×W×C array with up to 4 channels, of uint8, uint16 or floats, not {array.dtype} {array.shape}."
+        )
+    pixels = np.atleast_3d(array)
+    colours, top = 3 if pixels.shape[2] > 2 else 1, np.iinfo(array.dtype).max if whole else 1
+    tensor = torch.from_numpy(pixels[..., :colours].astype(np.float32, order="C")).div_(top).permute(2, 0, 1)
+
+    def back(result: Tensor) -> np.ndarray:
+        values = (result if colours == 3 else result.mean(0, keepdim=True)) * top
+        restored = pixels.copy()  # with the alpha
+        restored[..., :colours] = (values.round_() if whole else values).permute(1, 2, 0).numpy()
+        return restored.reshape(array.shape)
+
+    return tensor.expand(3, -1, -1), back
