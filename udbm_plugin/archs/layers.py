@@ -24,14 +24,14 @@ def normalize(x: Tensor, eps: float, gain: Tensor | None = None, bias: Tensor | 
 def local_mean(x: Tensor, window: Window) -> Tensor:
     """TLC's pooling: the mean of the window around each pixel, moved inside the map at its edges."""
     mean = torch.empty_like(x)
-    for source, target in zip(x.split(8, dim=1), mean.split(8, dim=1), strict=True):  # bounds the fp32 copies
-        part = source.float()
+    for first in range(0, x.shape[1], 8):  # bounds the fp32 copies
+        part = x[:, first : first + 8].float()
         for dim, size in zip((2, 3), window, strict=True):
             length, size = x.shape[dim], min(size, x.shape[dim])
             sums = F.pad(part.cumsum(dim), (0, 0, 1, 0) if dim == 2 else (1, 0))
             starts = (torch.arange(length, device=x.device) - (size - 1) // 2).clamp(0, length - size)
             part = (sums.index_select(dim, starts + size) - sums.index_select(dim, starts)) / size
-        target.copy_(part)
+        mean[:, first : first + 8] = part
     return mean
 
 

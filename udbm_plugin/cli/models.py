@@ -31,9 +31,8 @@ def _write(pipeline: Any, output: Path) -> None:
     from udbm_plugin.inference.export import export
 
     difference = export(pipeline, output)
-    print(
-        f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB). On a test image it is within {difference:.1e} of the model."
-    )
+    size = output.stat().st_size / 1e6
+    print(f"Wrote {output} ({size:.1f} MB). On a test image it is within {difference:.1e} of the model.")
     if output.suffix.lower() == ".onnx" and pipeline.spec.equalize:
         print("This model expects low-light inputs to be histogram-equalised. The graph does not do that.")
 

@@ -48,8 +48,8 @@ def rain(image: np.ndarray, rng: Generator) -> np.ndarray:
     """Layers of streaks in one wind. Nearer layers are sparser, longer, wider and less in focus."""
     wind, amount = rng.uniform(-0.5, 0.5), rng.uniform(0.25, 1)
     transmission = np.ones(image.shape[:2], np.float32)
-    for density, length, width, defocus in ((7e-3, 13, 1, 0.5), (2e-3, 30, 1, 0.7), (3e-4, 55, 2, 1.1)):
-        angle, length = wind + rng.normal(0, 0.06), length * rng.uniform(0.6, 1.4)
+    for density, typical, width, defocus in ((7e-3, 13, 1, 0.5), (2e-3, 30, 1, 0.7), (3e-4, 55, 2, 1.1)):
+        angle, length = wind + rng.normal(0, 0.06), typical * rng.uniform(0.6, 1.4)
         streaks = cv2.GaussianBlur(
             _strokes(rng, image.shape, density * amount, length, width, angle, 0.025), None, defocus
         )
@@ -130,5 +130,5 @@ def degrade(clean: np.ndarray, name: str, rng: Generator, sigmas: Sequence[float
         if kind in kinds:
             image = effect(image, rng)
     if "noise" in kinds:
-        image += sigmas[rng.integers(len(sigmas))] / 255 * rng.standard_normal(image.shape, np.float32)
+        image += sigmas[int(rng.integers(len(sigmas)))] / 255 * rng.standard_normal(image.shape, np.float32)
     return _quantize(image)

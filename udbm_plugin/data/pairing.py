@@ -100,7 +100,7 @@ def pair_names(inputs: list[str], targets: list[str], pair_by: str | None = None
 
 
 def split_scenes(names: list[str], folder: object) -> tuple[dict[str, str], dict[str, str]]:
-    """Split one tree of `scene/blur/1.png` and `scene/sharp/1.png` into inputs and targets, each with a pairing name."""
+    """Split one tree of `scene/blur/1.png` and `scene/sharp/1.png` into inputs and targets, with names to pair by."""
     roles: dict[str, dict[str, str]] = defaultdict(dict)
     for name in names:
         *scene, role, file = ["", *name.split("/")]
@@ -108,8 +108,8 @@ def split_scenes(names: list[str], folder: object) -> tuple[dict[str, str], dict
     targets = roles.keys() & _TARGET_FOLDERS
     if len(roles) != 2 or len(targets) != 1:
         raise UdbmError(
-            f"{folder} is given for both inputs and targets, and its subfolders ({', '.join(sorted(roles)[:6])}) do not "
-            f"say which is which. Name each side with a pattern, such as {folder}/*/blur and {folder}/*/sharp."
+            f"{folder} is given for both inputs and targets, and its subfolders ({', '.join(sorted(roles)[:6])}) do "
+            f"not say which is which. Name each side with a pattern, such as {folder}/*/blur and {folder}/*/sharp."
         )
     target = roles.pop(targets.pop())
     return roles.popitem()[1], target

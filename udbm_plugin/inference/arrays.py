@@ -30,7 +30,8 @@ def _array_as_tensor(array: np.ndarray) -> tuple[Tensor, Callable[[Tensor], np.n
     whole = array.dtype.kind == "u" and array.dtype.itemsize <= 2
     if array.ndim not in (2, 3) or not array.size or array.shape[2:] > (4,) or not (whole or array.dtype.kind == "f"):
         raise UdbmError(
-            f"Give an H×W or H×W×C array with up to 4 channels, of uint8, uint16 or floats, not {array.dtype} {array.shape}."
+            f"Give an H×W or H×W×C array with up to 4 channels, of uint8, uint16 or floats, "
+            f"not {array.dtype} {array.shape}."
         )
     pixels = np.atleast_3d(array)
     colours, top = 3 if pixels.shape[2] > 2 else 1, np.iinfo(array.dtype).max if whole else 1

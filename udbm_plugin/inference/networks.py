@@ -48,16 +48,14 @@ def build_network(options: dict[str, Any], in_channels: int, out_channels: int =
     except (TypeError, ValueError, IndexError, AssertionError) as error:
         raise UdbmError(f"Cannot build {name} from {arguments}: {error}. Correct its settings.") from error
     if is_ours(network):
-        first, last = (
-            (network.intro, network.ending) if hasattr(network, "intro") else (network.patch_embed.proj, network.output)  # type: ignore[union-attr]
-        )
-        found = (first.in_channels, last.out_channels)  # type: ignore[union-attr]
+        convs = [module for module in network.modules() if isinstance(module, nn.Conv2d)]
+        found = (convs[0].in_channels, convs[-1].out_channels)
         if found != (in_channels, out_channels):
             raise UdbmError(
                 f"Here {name} must map {in_channels} channels to {out_channels}, not {found[0]} to {found[1]}. "
                 "Correct its settings."
             )
-        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return network.to(memory_format=torch.channels_last)
     network.pad_multiple = multiple or _probe_multiple(network, in_channels, out_channels)  # type: ignore[assignment]
     return network
 

@@ -100,7 +100,7 @@ def load_initial(options: Options) -> tuple[Pipeline, int]:
     assert train is not None
     whole = read_checkpoint(paths.pretrain_network_g, paths.param_key_g) if paths.pretrain_network_g else None
     part = read_checkpoint(paths.pretrain_network_u, paths.param_key_u) if paths.pretrain_network_u else None
-    spec = describe_model(options, whole and whole.spec, part and part.spec)
+    spec = describe_model(options, whole.spec if whole else None, part.spec if part else None)
     if options.is_bridge != (spec.network_u is not None):
         raise UdbmError(
             "RelaxedBridgeModel needs an estimator as network_u. To train a plain network, use RestorationModel."

@@ -53,7 +53,7 @@ def start(launcher: str, options: Distributed, cuda: bool) -> None:
     if cuda:
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", os.environ["RANK"])) % torch.cuda.device_count())
     dist.init_process_group((options.backend or "nccl") if cuda and dist.is_nccl_available() else "gloo")
-    atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
     _host_group()
 
 

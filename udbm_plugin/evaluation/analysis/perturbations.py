@@ -37,9 +37,10 @@ def analyze_perturbations(restorer: Restorer, photo: np.ndarray, target: np.ndar
         usual = restore(None)
         results = {name: {k: restore(partial(change, k)) for k in ks} for name, (change, ks) in perturbations.items()}
     references = {"psnr to unperturbed": usual, **({} if target is None else {"psnr to target": target})}
+    unperturbed: dict[Any, np.ndarray] = {"": usual}
     rows: list[dict[str, Any]] = [
         {"perturbation": name, "k": k, **{title: psnr(result, other) for title, other in references.items()}}
-        for name, line in {"none": {"": usual}, **results}.items()
+        for name, line in {"none": unperturbed, **results}.items()
         for k, result in line.items()
     ]
     top = [("input", to_array(image)), ("unperturbed", usual), *([] if target is None else [("target", target)])]

@@ -53,10 +53,11 @@ class Images(Section):
     dataroot_gt: str | None = None
     """The targets, likewise. A test set may have none."""
     degrade: str | None = None
-    """Make the inputs from the targets: `rain`, `snow`, `haze`, `low`, `blur`, `noise`, `clean`, or several joined by `_`."""
+    """Make the inputs from the targets: `rain`, `snow`, `haze`, `low`, `blur`, `noise`, `clean`, or several
+    joined by `_`."""
     sigma: Annotated[
         list[PositiveFloat], BeforeValidator(lambda v: v if isinstance(v, list) else [v]), Field(min_length=1)
-    ] = list(DEFAULT_SIGMAS)
+    ] = Field(default_factory=lambda: list(DEFAULT_SIGMAS))
     """The deviations of `noise` in 8-bit levels. Each image draws one."""
     equalize: bool | Literal["as_trained"] = False
     """Histogram-equalise the inputs, as the authors do for low light. In a validation or test set, `as_trained` does

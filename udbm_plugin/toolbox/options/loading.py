@@ -18,7 +18,7 @@ _NUMBER = (int, float)
 def load_options(
     path: Path, overrides: Sequence[str] = (), is_train: bool | None = None, home: Path | None = None
 ) -> Options | HostOptions:
-    """`is_train` adds the checks for train.py or test.py. Relative paths that are not found here are tried in `home`."""
+    """`is_train` adds the checks for train.py or test.py. Relative paths not found here are tried in `home`."""
     raw = read_options(path)
     added = list(apply_overrides(raw, overrides))
     if home is not None:

@@ -160,7 +160,7 @@ class Validation(Section):
 
     val_freq: PositiveInt = 10**9
     """Validate every so many iterations, and at the end."""
-    metrics: Annotated[dict[str, Metric], WithoutNulls] = {}
+    metrics: Annotated[dict[str, Metric], WithoutNulls] = Field(default_factory=dict)
     save_img: bool = False
     """Save every restored image under `visualization/<set>`."""
     suffix: FolderName | None = None
@@ -239,7 +239,7 @@ class HostOptions(CommonOptions):
     """A model of BasicSR's on our dataset. The sections that only that model reads pass through."""
 
     model_config = ConfigDict(extra="allow")
-    path: dict[str, Any] = {}
+    path: dict[str, Any] = Field(default_factory=dict)
 
 
 class Options(CommonOptions):

@@ -71,6 +71,7 @@ class Optimization:
     def load(self, saved: dict[str, Any]) -> None:
         """Take a saved optimiser's moments. Its settings stay those of the options."""
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": saved["state"]})
+        self.optimizer.param_groups[0]["lr"] = saved["param_groups"][0]["lr"]  # until the next step sets it
 
     @torch.no_grad()
     def step(self, step: int) -> Tensor:

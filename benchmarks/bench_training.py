@@ -1,0 +1,121 @@
+"""An iteration through train.py, against the reference's loop."""
+
+import copy
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from statistics import median
+
+import torch
+from harness import CHECKOUT, Bench, Result, picture
+from reference import Reference
+from torch import Tensor, nn
+
+from udbm_plugin.evaluation.pictures import to_tensor
+from udbm_plugin.inference.checkpoint import read_checkpoint
+from udbm_plugin.inference.hardware import Precision, autocast, choose_dtype
+from udbm_plugin.inference.networks import call
+from udbm_plugin.inference.spec import Stage
+from udbm_plugin.toolbox.options.schema import Training
+from udbm_plugin.toolbox.training.objective import Batch, Objective
+
+STAGES: tuple[Stage, Stage] = ("estimator", "bridge")
+
+
+def _reference_seconds(bench: Bench, reference: Reference, stage: Stage, batch: int) -> float:
+    """Without data loading, which can only flatter it."""
+    network = reference.denoiser if stage == "bridge" else reference.estimator
+    average, optimizer = copy.deepcopy(network), torch.optim.Adam(network.parameters(), 8e-5, (0.9, 0.99))
+    lq, hq = torch.rand(2, batch, 3, 256, 256, device=bench.device) * 2 - 1
+    steps = iter(range(10**9))
+
+    def step() -> None:
+        for a, b in zip(lq.split(20), hq.split(20), strict=True):  # the authors hold 20 samples a card
+            t = torch.rand(len(a), device=bench.device)
+            loss = (
+                reference.bridge_loss(a, b, t, torch.randn_like(a))
+                if stage == "bridge"
+                else reference.estimator_loss(a, b)
+            )
+            (loss * len(a) / batch).backward()
+        nn.utils.clip_grad_norm_(network.parameters(), 1)
+        optimizer.step()
+        optimizer.zero_grad()
+        if next(steps) % 10 == 0:
+            for kept, parameter in zip(average.parameters(), network.parameters(), strict=True):
+                kept.data.lerp_(parameter.data, 0.005)
+
+    return bench.race(step, rounds=2 if bench.device.type == "cpu" else 11)[0]
+
+
+def _our_log(bench: Bench, size: str, batch: int, overrides: list[str]) -> str:
+    every = 2 if bench.device.type == "cpu" else 20
+    tasks = "{pairs: {dataroot_lq: input, dataroot_gt: target}}"
+    changes = [f"data_root={bench.pairs()}", f"path:experiments_root={bench.folder / 'experiments'}", *overrides]
+    changes += [f"datasets:val_{task}=~" for task in ("rain", "low_light", "snow", "haze", "blur")]
+    changes += [f"datasets:train:tasks={tasks}", f"train:global_batch={batch}", f"logger:print_freq={every}"]
+    changes += [f"train:estimator_iter={4 * every}", f"train:total_iter={8 * every}", "logger:keep_checkpoints=1"]
+    changes += [f"num_gpu={int(bench.device.type == 'cuda')}", f"path:pretrain_network_g={bench.model(size)}"]
+    command = [sys.executable, "basicsr/train.py", "-opt", f"options/udbm_aio_{size}.yml", "--force_yml", *changes]
+    return subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, check=True).stderr
+
+
+def _gradient_error(bench: Bench, size: str, stage: Stage, precision: Precision) -> float:
+    """The relative distance between our gradient and the reference's, over the blocks' convolutions."""
+    reference, pipeline = bench.reference(size), read_checkpoint(bench.model(size)).pipeline().to(bench.device)
+    objective, dtype = (
+        Objective(pipeline, Training(total_iter=1), 0, bench.device),
+        choose_dtype(precision, bench.device, True),
+    )
+    hq = 2 * to_tensor(picture(96, 96))[None].to(bench.device) - 1
+    batch = Batch(0.7 * hq + 0.2, hq, hq.new_tensor([0.9]), [0])
+
+    def run(network: nn.Module, x: Tensor, time: Tensor | None) -> Tensor:
+        with autocast(bench.device, dtype):
+            return call(network, x, time)
+
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        objective(stage, run, batch).mean().backward()
+        expected = (
+            reference.bridge_loss(*batch[:3], objective.noise(batch))
+            if stage == "bridge"
+            else reference.estimator_loss(*batch[:2])
+        )
+        expected.backward()
+    names = [name for name, p in pipeline.named_parameters() if p.grad is not None and ".conv" in name]
+    ours, theirs = (
+        torch.cat([torch.as_tensor(model.get_parameter(name).grad).flatten() for name in names])
+        for model in (pipeline, reference)
+    )
+    return float((ours - theirs).norm() / theirs.norm())
+
+
+def training(bench: Bench) -> Iterator[Result]:
+    cuda = bench.device.type == "cuda"
+    batch = 40 if cuda else 4
+    modes: dict[str, tuple[Precision, bool]] = {"default": ("auto", False), "fp32": ("fp32", False)}
+    if cuda:
+        modes["compiled"] = ("auto", True)
+    for size in "SL":
+        baselines = {stage: _reference_seconds(bench, bench.reference(size), stage, batch) for stage in STAGES}
+        memory = f"; reference peak {torch.cuda.max_memory_allocated() / 1e9:.1f} GB" if cuda else ""
+        if cuda:
+            torch.cuda.empty_cache()
+        for mode, (precision, compiled) in modes.items():
+            log = _our_log(bench, size, batch, [f"train:precision={precision}", f"train:compile={compiled}"])
+            ours = "".join(f", ours {peak}" for peak in re.findall(r"peak ([\d.]+ GB)", log)[-1:])
+            for stage in STAGES:
+                rates = list(map(float, re.findall(rf"\[{stage}] .*?([\d.]+) images/s", log)))
+                error = _gradient_error(bench, size, stage, precision)
+                work, note = (
+                    f"{size}, {stage} step, batch {batch}, {mode}",
+                    f"gradient within {error:.0e}{memory}{ours}",
+                )
+                yield Result(
+                    work,
+                    baselines[stage],
+                    batch / median(rates[1:]),
+                    note,
+                    error < (0.05 if precision == "auto" else 1e-3),
+                )

@@ -1,0 +1,262 @@
+import math
+import re
+
+import pytest
+import torch
+from reference import Reference
+from support import (
+    REPO,
+    assert_same,
+    load,
+    load_state,
+    log_of,
+    pair_set,
+    score,
+    scoring_options,
+    train,
+    train_options,
+    write_pairs,
+)
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from udbm_plugin import Restorer, UdbmError
+from udbm_plugin.inference.convert import convert
+from udbm_plugin.inference.networks import call
+from udbm_plugin.toolbox.options.loading import load_options
+from udbm_plugin.toolbox.options.schema import Optimizer, Scheduler, Training
+from udbm_plugin.toolbox.training.objective import Batch, Objective, draw_times
+from udbm_plugin.toolbox.training.optimization import LearningRate, Optimization
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, data_root):
+    return train(
+        tmp_path_factory.mktemp("finished"), train_options(data_root), "logger:use_tb_logger=true", "val:save_img=true"
+    )
+
+
+def part(weights, prefix):
+    return {name: value for name, value in weights.items() if name.startswith(prefix)}
+
+
+def differ(first, second):
+    return any(not torch.equal(first[name], second[name]) for name in first)
+
+
+def test_one_command_trains_the_estimator_freezes_it_and_trains_the_bridge(finished):
+    early, boundary, end = (load(finished, label) for label in (2, 4, "latest"))
+    assert differ(part(early["params"], "estimator"), boundary["params"])
+    assert not differ(part(early["params"], "denoiser"), boundary["params"])
+    assert not differ(part(boundary["params"], "estimator"), end["params_ema"])
+    assert differ(part(boundary["params"], "denoiser"), end["params"]) and differ(end["params"], end["params_ema"])
+    state = load_state(finished)
+    assert state["optimizers"][0]["state"][0]["step"] == 4 and state["best"]["iter"] > 4  # both started afresh
+    restorer = Restorer.load(finished / "models/net_g_latest.pth", "cpu")
+    assert restorer.spec.equalize and restorer.spec.crop == 16
+    assert_same(dict(restorer.pipeline.state_dict()), end["params_ema"])
+
+
+def test_the_log_and_tensorboard_show_the_run(finished):
+    assert re.search(
+        r"\[bridge] iter 6/8 .* \(real [\d.]+, rain [\d.]+\) \| [\d.]+ images/s.* left \d", log_of(finished)
+    )
+    tags = EventAccumulator(str(finished.parents[1] / "tb_logger/run")).Reload().Tags()
+    wanted = {"losses/estimator/rain", "losses/bridge/real", "run/images_per_second", "metrics/bridge/one/psnr"}
+    assert wanted <= set(tags["scalars"]) and "bridge/b" in tags["images"]
+    assert all((finished / "visualization" / name / "0_8.png").exists() for name in ("b", "one"))
+
+
+def test_the_saved_options_reproduce_the_run(finished, tmp_path):
+    assert_same(load(train(tmp_path, finished / "options.yml")), load(finished))
+
+
+def test_an_estimator_trained_alone_gives_the_same_bridge(finished, data_root, tmp_path):
+    alone = train(tmp_path / "alone", train_options(data_root), "train:total_iter=4") / "models/net_g_latest.pth"
+    reused = train(tmp_path / "reused", train_options(data_root), f"path:pretrain_network_u={alone}")
+    assert_same(load(reused), load(finished))
+    assert "[estimator]" not in log_of(reused)
+    with pytest.warns(UserWarning, match="estimator restores alone"):
+        Restorer.load(alone)
+    assert "ESTIMATOR ALONE" in log_of(score(tmp_path, scoring_options(data_root, alone)))
+
+
+@pytest.mark.parametrize("change", ["datasets:train:batch_size_per_gpu=3", "train:activation_checkpointing=true"])
+def test_saving_memory_does_not_change_the_result(finished, data_root, tmp_path, change):
+    assert_same(load(train(tmp_path, train_options(data_root), change)), load(finished), 2e-5)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        ["train:precision=bf16", "train:terminal_share=0.5", "bridge:feed_uncertainty=true", "val:tlc=true"],
+        ["train:optim_g={type: AdamW, lr: 1e-4, weight_decay: 0.1}", "train:pixel_opt={type: CharbonnierLoss}"],
+        ["num_gpu=4", "datasets:train:prefetch_mode=cpu", "datasets:train:num_worker_per_gpu=1", "manual_seed=~"],
+        pytest.param(
+            ["num_gpu=1", "train:precision=auto", "datasets:train:prefetch_mode=cuda"], marks=pytest.mark.cuda
+        ),
+        pytest.param(["num_gpu=1", "train:precision=auto", "train:compile=true"], marks=pytest.mark.cuda),
+    ],
+    ids=str,
+)
+def test_other_settings_train_to_the_last_iteration(finished, data_root, tmp_path, changes):
+    run = train(tmp_path, train_options(data_root), *changes)
+    assert load_state(run)["iter"] == 8 and all(value.isfinite().all() for value in load(run)["params"].values())
+    assert differ(part(load(run)["params"], "denoiser.ending"), load(finished)["params"])
+
+
+def test_the_losses_are_algorithm_1s(tmp_path):
+    reference = Reference((4, 1), (6, 1))
+    objective = Objective(convert(*reference.save(tmp_path)), Training(total_iter=1), 0, torch.device("cpu"))
+    batch = Batch(torch.rand(3, 3, 16, 16) - 0.5, torch.rand(3, 3, 16, 16), torch.tensor([0, 0.4, 1]), [7, 8, 9])
+    expected = reference.bridge_loss(*batch[:3], objective.noise(batch))
+    torch.testing.assert_close(objective("bridge", call, batch).mean(), expected)
+    torch.testing.assert_close(objective("estimator", call, batch).mean(), reference.estimator_loss(*batch[:2]))
+
+
+def test_times_are_uniform_but_for_the_terminal_share():
+    times = torch.stack([torch.from_numpy(draw_times(0, iteration, 40, 0.5)) for iteration in range(200)])
+    assert ((times == 1).sum(1) == 20).all() and (times == 1).any(0).all()
+    assert float(times[times < 1].mean()) == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_step_is_adam_with_clipping_and_an_ema():
+    ours, theirs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
+    theirs.load_state_dict(ours.state_dict())
+    settings = Training(total_iter=3, grad_clip=1, ema_decay=0.9, ema_warmup=False)
+    optimization = Optimization(ours, Optimizer(lr=0.1), settings, 3, with_ema=True)
+    adam, average = torch.optim.Adam(theirs.parameters(), 0.1), theirs.weight.detach().clone()
+    for step, scale in enumerate((100, 0.01, 5), 1):
+        x = scale * torch.randn(4, 3)
+        (scale * (ours(x).sum() + theirs(x).sum())).backward()
+        optimization.step(step)
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1)
+        adam.step()
+        adam.zero_grad()
+        average = 0.9 * average + 0.1 * theirs.weight.detach()
+    torch.testing.assert_close((ours.weight, optimization.ema.weight), (theirs.weight, average))
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "rates"),
+    [
+        ({"type": "MultiStepLR", "milestones": [3], "gamma": 0.1}, [0.5, 1, 1, 0.1]),
+        ({"type": "CosineLR"}, [0.5, 0.8536, 0.5, 0.1464]),
+        ({"type": "CosineAnnealingRestartLR", "periods": [2, 2], "restart_weights": [1, 0.5]}, [0.5, 0.5, 0, 0.25]),
+    ],
+)
+def test_learning_rates_count_from_the_stage_and_can_be_replayed(scheduler, rates):
+    stepped, replayed = (LearningRate(1, Scheduler(**scheduler), warmup=2, steps=4) for _ in range(2))
+    assert [stepped.at(step) for step in range(1, 5)] == pytest.approx(rates, abs=1e-4)
+    assert replayed.at(4) == stepped.at(4)
+
+
+@pytest.mark.parametrize("poison", [math.nan, math.inf])
+def test_a_non_finite_loss_changes_nothing_and_a_run_of_them_stops(data_root, tmp_path, monkeypatch, poison):
+    original = Objective.__call__
+
+    def poisoned(self, stage, run, batch):
+        return original(self, stage, run, batch) + (poison if batch.counters[0] >= 24 else 0)
+
+    monkeypatch.setattr(Objective, "__call__", poisoned)
+    with pytest.raises(UdbmError, match="not finite in 4 steps in a row"):
+        train(tmp_path, train_options(data_root), "train:total_iter=20", "train:max_skipped=3")
+    run = tmp_path / "experiments/run"
+    assert_same(load(run, 8)["params"], load(run, 6)["params"])
+    assert_same(load_state(run, 8)["optimizers"][0]["state"], load_state(run, 6)["optimizers"][0]["state"])
+    assert all(value.isfinite().all() for value in load(run, 8)["params_ema"].values())
+    assert "Skipped 2 steps" in log_of(run)
+
+
+def test_a_step_never_reads_a_value_back_from_the_device(data_root, tmp_path, monkeypatch):
+    from udbm_plugin.toolbox.training.trainer import Trainer
+
+    original, steps = Trainer.step, []
+
+    def guarded(self, data):
+        with monkeypatch.context() as patch:
+            for name in ("item", "tolist", "cpu", "numpy", "__bool__", "__float__", "__int__"):
+                patch.setattr(torch.Tensor, name, lambda *_, name=name: pytest.fail(f"Tensor.{name} in a step"))
+            steps.append(original(self, data))
+
+    monkeypatch.setattr(Trainer, "step", guarded)
+    train(tmp_path, train_options(data_root))
+    assert len(steps) == 8
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("data_root=/nowhere", "/nowhere/a/input does not exist.*data_root"),
+        ("datasets:train:tasks:real:dataroot_gt=b/target", "2 of the 5 inputs.*3.png, 4.png"),
+        ("path:pretrain_network_u=lost.pth", "lost.pth does not exist"),
+        ("path:pretrain_network_g={model}", "do not fit the network"),
+        ("train:estimator_iter=0", "estimator would stay random"),
+        ("train:scheduler={{type: CosineAnnealingRestartLR, periods: [1]}}", "periods end before"),
+        ("train:pixel_opt={{type: L1loss}}", "mean 'L1Loss'"),
+        ("val:metrics:psnr:type=calculate_psnr", "crop_border"),
+        ("model_type=RelaxedBridgModel", "mean 'RelaxedBridgeModel'"),
+        ("path:checkpoints=somewhere", "unknown key"),
+    ],
+)
+def test_bad_input_stops_before_anything_is_created_or_renamed(data_root, model_file, tmp_path, change, message):
+    (tmp_path / "experiments/run").mkdir(parents=True)
+    with pytest.raises(UdbmError, match=message):
+        train(tmp_path, train_options(data_root), change.format(model=model_file))
+    assert {path.name for path in tmp_path.rglob("*")} == {"experiments", "run", "options.yml"}
+
+
+def test_a_corrupt_file_is_named_and_training_goes_on(tmp_path):
+    for name in ("a", "b", "one"):
+        write_pairs(tmp_path / name, 3)
+    for name in ("a", "b"):
+        (tmp_path / name / "input/0.png").write_bytes(b"broken")
+    run = train(tmp_path, train_options(tmp_path))
+    assert load_state(run)["best"] and "a/input/0.png" in log_of(run) and "b/input/0.png" in log_of(run)
+
+
+def test_the_shipped_fine_tuning_file_starts_from_a_checkpoint_and_improves_it(model_file, tmp_path):
+    write_pairs(tmp_path / "train", 6)
+    write_pairs(tmp_path / "val", 2, seed=1)
+    shrink = ["datasets:train:gt_size=32", "datasets:train:num_worker_per_gpu=0", "train:warmup_iter=2", "name=run"]
+    shrink += ["train:total_iter=20", "train:estimator_iter=2", "train:optim_g:lr=2e-3", f"data_root={tmp_path}"]
+    run = train(tmp_path, REPO / "options/udbm_finetune.yml", f"path:pretrain_network_g={model_file}", *shrink)
+    before, after = (
+        re.search(
+            r"^val +2 +\S+ +(\S+)",
+            log_of(score(tmp_path / label, scoring_options(tmp_path, weights, datasets={"test": pair_set("val")}))),
+            re.M,
+        )[1]
+        for label, weights in (("before", model_file), ("after", run / "models/net_g_latest.pth"))
+    )
+    assert float(after) > float(before) + 1
+    assert_same(
+        part(load(run, 2)["params"], "denoiser"),
+        part(Restorer.load(model_file, "cpu").pipeline.state_dict(), "denoiser"),
+    )
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "udbm_aio_S",
+        "udbm_denoise",
+        "udbm_gopro",
+        "nafnet_aio",
+        "restormer_aio",
+        "ablations/bayescap",
+        "ablations/strict",
+    ],
+)
+def test_a_shipped_file_trains_on_the_authors_layout(name, tmp_path):
+    path = REPO / "options" / f"{name}.yml"
+    options = load_options(path)
+    for entry in (*options.train_set.tasks.values(), *options.scored_sets.values()):
+        write_pairs(tmp_path, 2, sides=(entry.dataroot_lq or "unused", entry.dataroot_gt), size=(16, 20))
+    shrink = [f"data_root={tmp_path}", "name=run", "train:total_iter=3", "train:global_batch=5"]
+    shrink += ["datasets:train:gt_size=16", "datasets:train:num_worker_per_gpu=0"]
+    if options.is_bridge:
+        shrink += ["train:estimator_iter=2", f"train:cap_iter={int('bayescap' in name)}"]
+        shrink += [f"network_{which}:{key}" for which in "gu" for key in ("width=4", "depth=1")]
+    else:
+        shrink += ["network_g:width=4" if "naf" in name else "network_g:dim=8"]
+    assert load_state(train(tmp_path, path, *shrink), 3)["best"]["iter"] == 3
