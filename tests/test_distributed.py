@@ -4,6 +4,7 @@ import signal
 import subprocess
 
 import pytest
+import torch
 from support import (
     assert_same,
     command,
@@ -33,6 +34,16 @@ def test_two_ranks_train_as_one_process_does(data_root, tmp_path):
     two, one = tmp_path / "experiments/run", train(tmp_path / "one", train_options(data_root), *SHARES)
     assert_same(load(two), load(one), 2e-5)
     assert_same(load_state(two)["best"], load_state(one)["best"], 1e-3)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("compiled", [False, True])
+def test_two_ranks_train_on_cuda(data_root, tmp_path, compiled):
+    backend = "nccl" if torch.cuda.device_count() > 1 else "gloo"  # NCCL needs a card for each rank
+    changes = ["num_gpu=auto", f"dist_params:backend={backend}", "train:precision=auto", f"train:compile={compiled}"]
+    execute(command("train", tmp_path, train_options(data_root), *changes, ranks=2))
+    one = train(tmp_path / "one", train_options(data_root))
+    assert_same(load_state(tmp_path / "experiments/run")["best"]["score"], load_state(one)["best"]["score"], 0.5)
 
 
 def test_two_ranks_give_the_same_scores_even_with_one_image(data_root, model_file, tmp_path):

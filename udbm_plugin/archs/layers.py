@@ -1,6 +1,7 @@
 """Operations that the networks and the inference engine share."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -18,7 +19,9 @@ def gate(x: Tensor) -> Tensor:
 
 def normalize(x: Tensor, eps: float, gain: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
     """Layer norm over the channels of each pixel. The native op keeps its statistics in fp32."""
-    return F.layer_norm(x.permute(0, 2, 3, 1), x.shape[1:2], gain, bias, eps).permute(0, 3, 1, 2)
+    # On CUDA, autocast would also give it fp32 copies of the input and the output.
+    with torch.autocast("cuda", enabled=False) if x.is_cuda else nullcontext():
+        return F.layer_norm(x.permute(0, 2, 3, 1), [int(x.shape[1])], gain, bias, eps).permute(0, 3, 1, 2)
 
 
 def local_mean(x: Tensor, window: Window) -> Tensor:

@@ -60,7 +60,7 @@ class UNet(nn.Module):
         return None
 
     def pad(self, x: Tensor) -> Tensor:
-        height, width = (-(-side // self.stride) * self.stride - side for side in x.shape[2:])
+        height, width = ((side + self.stride - 1) // self.stride * self.stride - side for side in x.shape[2:])
         return F.pad(x, (0, width, 0, height)).contiguous(memory_format=torch.channels_last)
 
     def forward(self, image: Tensor, time: Tensor | None = None) -> Tensor:

@@ -23,6 +23,7 @@ def add_commands(commands: Any) -> None:
         help="auto equalises dark photos if the model was trained on equalised ones",
     )
     parser.add_argument("--tlc", action="store_true", help="test-time local pooling")
+    parser.add_argument("--cuda-graphs", action="store_true", help="on a GPU, replay the kernels of repeated sizes")
     parser.add_argument("--uncertainty", action="store_true", help="also save NAME.uncertainty.png")
     parser.add_argument("--compare", action="store_true", help="also save NAME.compare.png, before and after")
     parser.add_argument("--png", action="store_true", help="save PNG instead of each photo's own format")
@@ -41,7 +42,7 @@ def restore(args: Namespace) -> int:
     settings = Settings(args.steps, args.eta, args.seed, args.strength, equalize, args.tlc)
     extras = {name: draw for name, draw in EXTRAS.items() if getattr(args, name)}
     jobs = plan(args.inputs, args.output, args.png, list(extras))
-    restorer = Restorer.load(args.model, args.device, args.precision)
+    restorer = Restorer.load(args.model, args.device, args.precision, args.cuda_graphs)
     skipped = failed = 0
     with tqdm(total=len(jobs), unit="photo", disable=None) as bar:
 

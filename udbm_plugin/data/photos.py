@@ -39,7 +39,9 @@ def _metadata(image: Image.Image, is_tiff: bool) -> dict[str, Any]:
         exif.update({tag: source.get_ifd(tag) for tag in _DIRECTORIES if tag in source})
     if _TAG.Orientation in exif:
         exif[_TAG.Orientation] = 1
-    metadata = {key: image.info[key] for key in ("icc_profile", "dpi") if image.info.get(key)}
+    metadata = {"icc_profile": image.info["icc_profile"]} if image.info.get("icc_profile") else {}
+    if all(1 < dots < 10**6 for dots in image.info.get("dpi", [0])):
+        metadata["dpi"] = tuple(map(float, image.info["dpi"]))
     return metadata | ({"exif": exif.tobytes()} if len(exif) else {})
 
 
@@ -119,8 +121,10 @@ def write_photo(path: Path, photo: Photo) -> None:
     """Write atomically. Lossy formats get quality 95, and JPEG keeps full colour resolution."""
     kind, pixels = "JPEG" if photo.format == "MPO" else photo.format, photo.pixels
     with atomic_write(path) as file:
-        if pixels.dtype == np.uint16 and pixels.ndim == 3:
-            (_write_deep_tiff if kind == "TIFF" else _write_deep_png)(file, photo)
+        if kind == "PNG":
+            _write_png(file, photo)
+        elif pixels.dtype == np.uint16 and pixels.ndim == 3:
+            _write_deep_tiff(file, photo)
         elif kind == "BMP" and pixels.shape[2:] == (4,):  # Pillow's header would not mark the alpha
             import cv2
 
@@ -128,24 +132,28 @@ def write_photo(path: Path, photo: Photo) -> None:
         else:
             settings: dict[str, dict[str, Any]] = {
                 "JPEG": {"quality": 95, "subsampling": 0},
-                "PNG": {"compress_level": 1},
                 "WEBP": {"quality": 95, "exact": True, "method": 2},
             }
             Image.fromarray(pixels).save(file, kind, **settings.get(kind, {}), **photo.metadata)
 
 
-def _write_deep_png(file: BinaryIO, photo: Photo) -> None:
-    """Pillow cannot write 16-bit colour, and OpenCV cannot write grey with alpha."""
-    height, width, channels = photo.pixels.shape
-    rows = photo.pixels.astype(">u2").reshape(height, -1).view(np.uint8)
+def _write_png(file: BinaryIO, photo: Photo) -> None:
+    """Pillow cannot write 16-bit colour and takes three times as long. OpenCV cannot write grey with alpha."""
+    pixels = np.atleast_3d(photo.pixels)
+    height, width, channels = pixels.shape
+    rows = pixels.astype(pixels.dtype.newbyteorder(">"), order="C").reshape(height, -1).view(np.uint8)
     filtered = np.insert(np.diff(rows, axis=0, prepend=np.uint8(0)), 0, 2, axis=1)  # PNG's filter 2, "up"
-    chunks = {b"IHDR": struct.pack(">IIBBBBB", width, height, 16, {2: 4, 3: 2, 4: 6}[channels], 0, 0, 0)}
+    packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    colour_type = {1: 0, 2: 4, 3: 2, 4: 6}[channels]
+    chunks = {b"IHDR": struct.pack(">IIBBBBB", width, height, 8 * pixels.itemsize, colour_type, 0, 0, 0)}
+    if dpi := photo.metadata.get("dpi"):
+        chunks[b"pHYs"] = struct.pack(">IIB", *(round(dots / 0.0254) for dots in dpi), 1)
     if profile := photo.metadata.get("icc_profile"):
         chunks[b"iCCP"] = b"ICC Profile\0\0" + zlib.compress(profile)
     if exif := photo.metadata.get("exif"):
         chunks[b"eXIf"] = exif.removeprefix(b"Exif\0\0")
     file.write(b"\x89PNG\r\n\x1a\n")
-    for name, data in {**chunks, b"IDAT": zlib.compress(filtered.tobytes(), 1), b"IEND": b""}.items():
+    for name, data in {**chunks, b"IDAT": packer.compress(filtered.data) + packer.flush(), b"IEND": b""}.items():
         PngImagePlugin.putchunk(file, name, data)
 
 
@@ -160,7 +168,7 @@ def _write_deep_tiff(file: BinaryIO, photo: Photo) -> None:
         photometric="rgb",
         extrasamples=["unassalpha"] if photo.pixels.shape[2] == 4 else None,
         iccprofile=photo.metadata.get("icc_profile"),
-        resolution=tuple(map(float, photo.metadata["dpi"])) if "dpi" in photo.metadata else None,  # type: ignore[arg-type]
+        resolution=photo.metadata.get("dpi"),
         extratags=[(tag, "s", 0, str(exif[tag]).encode(), True) for tag in _TEXT_TAGS if tag in exif],
         metadata=None,
     )

@@ -89,7 +89,7 @@ def write_report(paths: Sequence[Path], output: Path) -> tables.Table:
 
 def _page(table: tables.Table, runs: list[RunScores], folders: list[Path]) -> Iterator[str]:
     yield '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-    yield f'<title>Restoration scores</title><style>{_STYLE}</style><h1>Restoration scores</h1>'
+    yield f"<title>Restoration scores</title><style>{_STYLE}</style><h1>Restoration scores</h1>"
     yield '<div class="wide"><table>'
     header, *body = table.strings(escape, "<b>{}</b>")
     yield f"<tr><th>{'<th>'.join(header)}"

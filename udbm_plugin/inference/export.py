@@ -1,6 +1,5 @@
 """Exporting a model. A file is checked against the model before it gets its name."""
 
-import logging
 import tempfile
 import warnings
 from pathlib import Path
@@ -58,30 +57,29 @@ def export(pipeline: Pipeline, path: Path) -> float:
 def _export_onnx(pipeline: Pipeline, path: Path, check: dict[str, Tensor]) -> Tensor:
     """Write the graph, and return what onnxruntime makes of `check`, which has another size than the traced input."""
     try:
+        import onnx
         import onnxruntime
-        import onnxscript  # noqa: F401  (torch's exporter needs it)
     except ImportError as error:
         raise UdbmError("ONNX export needs the onnx extra. Run `pip install '.[onnx]'` in the checkout.") from error
     sides = {2: "height", 3: "width"}
     example = tuple(torch.rand(1, 3, 90, 140) for _ in check)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(), torch.no_grad():
             warnings.simplefilter("ignore")
-            program = torch.onnx.export(
+            # The tracing exporter takes seconds. The newer one spends minutes reasoning about the padded sizes.
+            torch.onnx.export(
                 OneStep(pipeline).eval(),
                 example,
+                path,
                 input_names=list(check),
                 output_names=["restored"],
-                dynamic_shapes=(sides, sides),
-                dynamo=True,
-                verbose=False,
+                dynamic_axes=dict.fromkeys([*check, "restored"], sides),
+                opset_version=18,
+                dynamo=False,
             )
-        assert program is not None
-        program.model.metadata_props[SPEC_KEY] = pipeline.spec.to_json()
-        for node in program.model.graph:
-            node.metadata_props.clear()  # stack traces, with this machine's paths
-        program.save(path, external_data=False)
+        model = onnx.load(path)
+        onnx.helper.set_model_props(model, {SPEC_KEY: pipeline.spec.to_json()})
+        onnx.save(model, path)
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         inputs = {given.name: check[given.name].numpy() for given in session.get_inputs()}
         return torch.from_numpy(session.run(None, inputs)[0])

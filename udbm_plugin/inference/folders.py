@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from udbm_plugin.data.images import SUFFIXES, list_images, png_names
-from udbm_plugin.data.parallel import in_order
+from udbm_plugin.data.parallel import helpers, in_order
 from udbm_plugin.data.photos import Photo, read_photo, write_photo
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.inference.hardware import free_memory
@@ -124,4 +124,5 @@ def restore_files(
             return Outcome(job, str(error))
         return Outcome(job, equalized=equalized)
 
-    return in_order(write, map(restore, in_order(read, jobs, threads=1)), 1 if restorer.device.type == "cpu" else 4)
+    loaded = in_order(read, jobs, helpers(restorer.device.type, 1))
+    return in_order(write, map(restore, loaded), helpers(restorer.device.type, 4))

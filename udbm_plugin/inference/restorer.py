@@ -67,23 +67,35 @@ class Restoration(Generic[ImageT]):
 class Restorer:
     """Restores images with a trained model. An image's result depends only on its pixels and the settings."""
 
-    def __init__(self, pipeline: Pipeline, device: str | torch.device = "auto", precision: Precision = "auto") -> None:
-        """Take over `pipeline`, whose weights must not change afterwards."""
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        device: str | torch.device = "auto",
+        precision: Precision = "auto",
+        cuda_graphs: bool = False,
+    ) -> None:
+        """Take over `pipeline`, whose weights must not change afterwards. `cuda_graphs` replays repeated sizes."""
         self.device = choose_device(device)
         self.dtype = choose_dtype(precision, self.device, pipeline.is_ours)
         self.pipeline = pipeline.to(self.device).eval()
-        self.runner = Runner(self.pipeline, self.device, self.dtype)
+        self.runner = Runner(self.pipeline, self.device, self.dtype, cuda_graphs)
         self._first_noise: tuple[tuple[int, torch.Size], Tensor, Tensor] | None = None
 
     @classmethod
-    def load(cls, path: str | Path, device: str | torch.device = "auto", precision: Precision = "auto") -> Restorer:
+    def load(
+        cls,
+        path: str | Path,
+        device: str | torch.device = "auto",
+        precision: Precision = "auto",
+        cuda_graphs: bool = False,
+    ) -> Restorer:
         """Load a checkpoint of ours, with its EMA weights, or an official one of NAFNet or Restormer."""
         pipeline = read_checkpoint(path).pipeline()
         if pipeline.spec.estimator_only:
             warnings.warn(
                 f"{path} was saved before its bridge was trained: the estimator restores alone.", stacklevel=2
             )
-        return cls(pipeline, device, precision)
+        return cls(pipeline, device, precision, cuda_graphs)
 
     @property
     def spec(self) -> ModelSpec:

@@ -10,6 +10,7 @@ from udbm_plugin.archs.nafnet import tlc_window
 from udbm_plugin.archs.unet import UNet
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.inference.engine import Engine
+from udbm_plugin.inference.graphs import GraphedEngine
 from udbm_plugin.inference.hardware import autocast, free_memory
 from udbm_plugin.inference.networks import Run, call
 from udbm_plugin.inference.pipeline import Pipeline
@@ -23,11 +24,13 @@ _WORKING_BYTES = 300 << 20
 
 
 class Runner:
-    def __init__(self, pipeline: Pipeline, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, pipeline: Pipeline, device: torch.device, dtype: torch.dtype, cuda_graphs: bool) -> None:
         self.pipeline, self.device, self.dtype = pipeline, device, dtype
         self.engines: dict[nn.Module, Engine] = {
             network: Engine(network, dtype) for network in pipeline.children() if isinstance(network, UNet)
         }
+        use_graphs = cuda_graphs and device.type == "cuda"
+        self.graphs = {network: GraphedEngine(engine) for network, engine in self.engines.items() if use_graphs}
 
     def memory_needed(self, pixels: int, steps: int = 1, tlc: bool = False) -> int:
         """An upper estimate, in bytes, of what restoring an image takes beyond the weights."""
@@ -62,10 +65,12 @@ class Runner:
         def run(network: nn.Module, x: Tensor, time: Tensor | None) -> Tensor:
             nonlocal passes
             passes += 1
+            large = x.shape[2] * x.shape[3] > WHOLE_PIXELS
             if network in self.engines:
-                return self.engines[network](x, None if time is None else time.item(), window, report)
+                engine = self.graphs[network] if self.graphs and not large else self.engines[network]
+                return engine(x, None if time is None else time.item(), window, report)
             with autocast(self.device, self.dtype):
-                if tile and x.shape[2] * x.shape[3] > WHOLE_PIXELS:
+                if tile and large:
                     return run_tiled(lambda part: call(network, part, time), x, TILE, report)
                 output = call(network, x, time)
             report(1)

@@ -24,7 +24,7 @@ class AiODataset(Dataset):
     def __init__(self, opt: dict[str, Any]) -> None:
         self.opt = opt
         self.as_bytes = False
-        """Give uint8 training samples, for a model that converts them on its device."""
+        """Give H×W×3 uint8 tensors instead, for our models, which convert them on their device."""
         self.mix: TaskMix | None = None
         if opt["phase"] == "train":
             train = MixedSet.model_validate(opt)

@@ -105,6 +105,7 @@ def _build_dataset(run: Prepared, key: str) -> Any:
         raise UdbmError(f"datasets.{key}: {error}") from error
     if isinstance(dataset, AiODataset):
         dataset.probe()
+        dataset.as_bytes = run.model is not None
         run.notes += [(INFO, f"datasets.{key}: {line}") for line in dataset.describe()]
     return dataset
 
@@ -124,7 +125,6 @@ def _prepare_training(run: Prepared) -> None:
         opt["datasets"]["train"]["seed"] = seed
     dataset = _build_dataset(run, "train")
     if isinstance(dataset, AiODataset) and dataset.mix is not None:
-        dataset.as_bytes = run.model is not None
         if batches.size % (period := dataset.mix.cycle.period):
             note = (
                 f"The batch of {batches.size} is no multiple of {period}, so the task ratio holds only across batches."

@@ -5,6 +5,7 @@ from typing import Any
 
 from udbm_plugin.archs import ARCHS
 from udbm_plugin.toolbox.datasets import AiODataset
+from udbm_plugin.toolbox.losses import PSNRLoss
 from udbm_plugin.toolbox.metrics import METRICS
 
 
@@ -13,6 +14,7 @@ def register() -> None:
 
     offer(registry.ARCH_REGISTRY, *ARCHS.values())
     offer(registry.DATASET_REGISTRY, AiODataset)
+    offer(registry.LOSS_REGISTRY, PSNRLoss)
     offer(registry.METRIC_REGISTRY, *METRICS)
     # The models register themselves, because importing their module may be what is importing BasicSR right now.
     import_module("udbm_plugin.toolbox.models")

@@ -20,7 +20,7 @@ class ScoringRun:
     def __init__(self, options: Options, folder: Path, device: torch.device) -> None:
         self.options, self.folder = options, folder
         pipeline, checkpoint = load_trained(options)
-        self.restorer = Restorer(pipeline, device, options.val.precision)
+        self.restorer = Restorer(pipeline, device, options.val.precision, options.val.cuda_graphs)
         self.validator = Validator(options, folder, strict=True)
         self.weights = {
             "path": str(checkpoint.path.absolute()),

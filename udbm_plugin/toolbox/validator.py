@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 from tqdm import tqdm
 
 from udbm_plugin.data.images import png_names, write_image
-from udbm_plugin.data.parallel import in_order
+from udbm_plugin.data.parallel import helpers, in_order
 from udbm_plugin.data.sources import spread
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.evaluation import pictures
@@ -30,7 +31,9 @@ logger = logging.getLogger("basicsr")
 class _Restored(NamedTuple):
     position: int
     item: dict[str, Any]
-    output: Tensor
+    lq: np.ndarray
+    output: np.ndarray
+    gt: np.ndarray | None
 
 
 class Validator:
@@ -69,25 +72,25 @@ class Validator:
         def restore() -> Iterator[_Restored]:
             nonlocal picture, restored_all
             settings = val.model_dump(include={"steps", "eta", "seed", "tlc"})
-            for position, item in zip(share, in_order(read, share, threads=1), strict=True):
+            for position, item in zip(share, in_order(read, share, helpers(restorer.device.type, 1)), strict=True):
                 if stopping():
                     return
                 if item is None:
                     continue
                 try:
-                    restoration = restorer.restore(item["lq"], equalize=False, tile=False, **settings)
+                    restoration = restorer.restore(_as_input(item["lq"]), equalize=False, tile=False, **settings)
                 except UdbmError as error:
                     restored_all = False
                     self._fail(f"{item['lq_path']}: {error}")
                     continue
-                done = _Restored(position, item, restoration.image)
+                lq, output = _as_array(item["lq"]), _as_array(restoration.image)
+                gt = _as_array(item["gt"]) if "gt" in item else None
                 if position == 0 and not self.strict:
-                    lq, output, gt = _arrays(done)
                     picture = pictures.grid([pictures.panels(lq, restoration.uncertainty[0], output, gt)])
-                yield done
+                yield _Restored(position, item, lq, output, gt)
 
         def measure(done: _Restored) -> tuple[int, ImageScores] | None:
-            lq, output, gt = _arrays(done)
+            lq, output, gt = done.lq, done.output, done.gt
             name = done.item.get("name") or _stock_name(entry, done.item["lq_path"])
             if val.save_img:
                 stem = os.path.splitext(files[done.position] if files else name)[0]
@@ -106,7 +109,7 @@ class Validator:
             )
 
         # Threads read ahead of the network and score behind it, so that a GPU does not wait for them.
-        measured = in_order(measure, restore(), threads=1 if restorer.device.type == "cpu" else 4)
+        measured = in_order(measure, restore(), helpers(restorer.device.type, 4))
         hidden = not val.pbar or distributed.rank() > 0 or None
         mine = list(filter(None, tqdm(measured, entry.name, len(share), leave=False, unit="image", disable=hidden)))
         shards = distributed.gather((mine, restored_all))
@@ -122,13 +125,13 @@ class Validator:
         return result, picture
 
 
-def _arrays(done: _Restored) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    gt = done.item.get("gt")
-    return (
-        pictures.to_array(done.item["lq"]),
-        pictures.to_array(done.output),
-        None if gt is None else pictures.to_array(gt),
-    )
+def _as_input(image: Tensor) -> Tensor:
+    """Our dataset gives H×W×3 bytes, and others give 3×H×W floats."""
+    return pictures.to_tensor(image.numpy()) if image.dtype == torch.uint8 else image
+
+
+def _as_array(image: Tensor) -> np.ndarray:
+    return image.numpy() if image.dtype == torch.uint8 else pictures.to_array(image)
 
 
 def _stock_name(entry: ScoredSet | StockScoredSet, path: str) -> str:

@@ -175,6 +175,8 @@ class Validation(Section):
     """Of the sampler's noise, which each image draws afresh."""
     tlc: bool = False
     """Test-time local pooling, for UDBM and NAFNet."""
+    cuda_graphs: bool = False
+    """In test.py on a GPU, replay the kernels of repeated image sizes."""
 
 
 class Wandb(Section):

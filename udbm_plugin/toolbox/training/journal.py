@@ -4,6 +4,8 @@ import logging
 from datetime import timedelta
 from typing import Any
 
+import torch
+
 from udbm_plugin.toolbox.training.trainer import Progress
 
 
@@ -26,6 +28,8 @@ class Journal:
         if progress.span.end < self.total:
             left += f" in this stage, {timedelta(seconds=round(run_left))} in all at this pace"
         tasks = ", ".join(f"{name} {loss:.4f}" for name, loss in progress.task_losses.items())
+        if torch.cuda.is_initialized():
+            left += f" | peak {torch.cuda.max_memory_allocated() / 1e9:.1f} GB"
         logger = logging.getLogger("basicsr")
         logger.info(
             f"[{stage}] iter {iteration:,}/{self.total:,} | lr {rate:.2e} | loss {progress.loss:.4f} ({tasks}) | "

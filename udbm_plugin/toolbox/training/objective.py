@@ -46,7 +46,9 @@ class Objective:
     def __init__(self, pipeline: Pipeline, train: Training, seed: int, device: torch.device) -> None:
         self.pipeline, self.seed = pipeline, seed
         self.pixel = _build_loss("pixel_opt", train.pixel_opt).to(device)
-        self.perceptual = _build_loss("perceptual_opt", train.perceptual_opt).to(device) if train.perceptual_opt else None
+        self.perceptual = (
+            _build_loss("perceptual_opt", train.perceptual_opt).to(device) if train.perceptual_opt else None
+        )
         self.generator = torch.Generator(device)
 
     def __call__(self, stage: Stage, run: Run, batch: Batch) -> Tensor:
