@@ -84,6 +84,18 @@ def test_a_run_that_names_nothing_of_ours_gets_basicsrs_own_pipeline(data_root, 
     assert (tmp_path / "extra").is_dir() and "GENERATE TIME" in (run / "options.yml").read_text()
 
 
+def test_a_foreign_file_is_not_taken_for_ours(tmp_path, monkeypatch):
+    from basicsr.utils.registry import MODEL_REGISTRY
+
+    from udbm_plugin.toolbox.host import _our_names
+    from udbm_plugin.toolbox.options.reading import names_ours
+
+    (path := tmp_path / "theirs.yml").write_text("base: &shared {scale: 1}\nmodel_type: RestorationModel\n")
+    assert names_ours(path, [], _our_names())
+    monkeypatch.setitem(MODEL_REGISTRY._obj_map, "RestorationModel", Path)
+    assert not names_ours(path, [], _our_names())
+
+
 def test_the_wheel_carries_the_hook_and_the_options(tmp_path):
     source = shutil.copytree(
         REPO,

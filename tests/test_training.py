@@ -22,6 +22,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from udbm_plugin import Restorer, UdbmError
 from udbm_plugin.inference.convert import convert
 from udbm_plugin.inference.networks import call
+from udbm_plugin.inference.pipeline import Pipeline
+from udbm_plugin.inference.spec import ModelSpec
 from udbm_plugin.toolbox.options.loading import load_options
 from udbm_plugin.toolbox.options.schema import Optimizer, Scheduler, Training
 from udbm_plugin.toolbox.training.objective import Batch, Objective, draw_times
@@ -68,6 +70,7 @@ def test_the_log_and_tensorboard_show_the_run(finished):
 
 def test_the_saved_options_reproduce_the_run(finished, tmp_path):
     assert_same(load(train(tmp_path, finished / "options.yml")), load(finished))
+    assert load_options(finished / "options.yml", ["data_root=moved"]).train_set.data_root == "moved"
 
 
 def test_an_estimator_trained_alone_gives_the_same_bridge(finished, data_root, tmp_path):
@@ -111,6 +114,21 @@ def test_the_losses_are_algorithm_1s(tmp_path):
     expected = reference.bridge_loss(*batch[:3], objective.noise(batch))
     torch.testing.assert_close(objective("bridge", call, batch).mean(), expected)
     torch.testing.assert_close(objective("estimator", call, batch).mean(), reference.estimator_loss(*batch[:2]))
+
+
+def test_other_losses_see_the_ranges_that_they_expect(monkeypatch):
+    from basicsr.utils.registry import LOSS_REGISTRY
+
+    class Perceptual(torch.nn.Module):  # BasicSR's needs a download, and returns its two terms like this
+        def forward(self, output, target):
+            return target.mean(), None
+
+    monkeypatch.setitem(LOSS_REGISTRY._obj_map, "Perceptual", Perceptual)
+    identity = Pipeline(ModelSpec({"type": "NAFNet", "zero_init": True}))
+    settings = Training(total_iter=1, pixel_opt={"type": "PSNRLoss"}, perceptual_opt={"type": "Perceptual"})
+    batch = Batch(torch.zeros(1, 3, 4, 4), torch.full((1, 3, 4, 4), 0.2), torch.ones(1), [0])
+    loss = Objective(identity, settings, 0, torch.device("cpu"))("network", call, batch)
+    assert loss.item() == pytest.approx(-20 + 0.6, abs=1e-3)
 
 
 def test_times_are_uniform_but_for_the_terminal_share():

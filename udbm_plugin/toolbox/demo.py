@@ -21,12 +21,14 @@ _TILE = 128
 
 
 def _write_photos(folder: Path) -> None:
-    """Training tiles at two scales. Their channels take turns, so that three photos do not teach one palette."""
+    """Training tiles at two scales. Their channels and tones vary, so that three photos do not teach one look."""
     orders = itertools.cycle(itertools.permutations(range(3)))
+    gammas = itertools.cycle((1, 0.8, 0.65, 0.5, 0.4))
     for name, scale in itertools.product(("astronaut", "coffee", "rocket"), (1, 0.6)):
         photo = cv2.resize(getattr(photos, name)(), None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
         for top, left in itertools.product(*(range(0, side - _TILE + 1, _TILE // 2) for side in photo.shape[:2])):
             tile = photo[top : top + _TILE, left : left + _TILE].take(next(orders), axis=2)
+            tile = cv2.convertScaleAbs((tile / 255) ** next(gammas), alpha=255)
             write_image(folder / "train" / f"{name}_{scale}_{top}_{left}.png", tile)
     write_image(folder / "test" / "chelsea.png", photos.chelsea())
 

@@ -3,6 +3,7 @@
 import atexit
 import os
 import subprocess
+import sys
 from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
@@ -53,8 +54,14 @@ def start(launcher: str, options: Distributed, cuda: bool) -> None:
     if cuda:
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", os.environ["RANK"])) % torch.cuda.device_count())
     dist.init_process_group((options.backend or "nccl") if cuda and dist.is_nccl_available() else "gloo")
-    atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
+    atexit.register(_leave)
     _host_group()
+
+
+def _leave() -> None:
+    # After an uncaught error the other ranks may be inside a collective, and NCCL would wait for them.
+    if dist.is_initialized() and not hasattr(sys, "last_value"):
+        dist.destroy_process_group()
 
 
 def rank() -> int:

@@ -7,6 +7,7 @@ script that called it. That also works when the script runs as `__main__`, where
 
 import argparse
 import functools
+import itertools
 import logging
 import shutil
 import sys
@@ -18,8 +19,9 @@ import yaml
 
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.files import write_text
+from udbm_plugin.registries import registered
 from udbm_plugin.toolbox import distributed
-from udbm_plugin.toolbox.options.reading import names_ours
+from udbm_plugin.toolbox.options.reading import DATASET, MODELS, names_ours
 from udbm_plugin.toolbox.preparation import Prepared, prepare
 from udbm_plugin.toolbox.training.journal import Journal
 
@@ -41,7 +43,7 @@ def install() -> None:
             args = parser.parse_known_args()[0]
         except argparse.ArgumentError:
             return stock(root_path, is_train)
-        if args.opt is None or not names_ours(Path(args.opt), args.force_yml):
+        if args.opt is None or not names_ours(Path(args.opt), args.force_yml, _our_names()):
             return stock(root_path, is_train)
         _print_errors_plainly()
         args = parser.parse_args()
@@ -69,6 +71,12 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--local_rank", "--local-rank", type=int, default=0)
     parser.add_argument("--force_yml", nargs="+", action="extend", default=[])
     return parser
+
+
+def _our_names() -> list[str]:
+    """Those that another project has not taken over for a model or a dataset of its own."""
+    owners = {name: registered("model" if name in MODELS else "dataset", name) for name in (*MODELS, DATASET)}
+    return [name for name, owner in owners.items() if owner.__module__.startswith("udbm_plugin.")]
 
 
 def _home(root: Path) -> Path:
@@ -115,7 +123,7 @@ class Fixes:
         """BasicSR's looks in the working folder, not where it saves; needs CUDA; trusts the newest file; and points
         every network at a file of its own."""
         run, folder = self.run, self.run.folder
-        opt["root_path"] = str(folder.root.parent.parent)  # tb_logger lies beside the experiments
+        opt["root_path"] = str(run.board_root)  # train.py has just set it, and puts tb_logger there
         if run.start == 0:
             return None
         if run.resumed is None or run.resumed.folder.root.resolve() != folder.root.resolve():
@@ -129,24 +137,19 @@ class Fixes:
         if run.model is not None or run.resumed is None:
             return {"epoch": 0, "iter": run.start}
         opt["path"]["resume_state"] = str(run.resumed.path)
-        self.stock["check_resume"](
-            {**opt, "path": (paths := {**opt["path"], "models": str(run.resumed.weights.parent)})}, run.start
-        )
-        opt["path"].update(paths, models=opt["path"]["models"])
+        models, opt["path"]["models"] = opt["path"]["models"], str(run.resumed.weights.parent)
+        self.stock["check_resume"](opt, run.start)  # points a model of BasicSR's at its weights
+        opt["path"]["models"] = models
         return run.resumed.state | {"epoch": 0}
 
     def make_exp_dirs(self, opt: dict[str, Any]) -> None:
         """BasicSR's makes a folder of any `path` key that it does not know, and archives an earlier run along with
         the weights that this one starts from."""
         root = self.run.folder.root
-        inputs = [Path(value).absolute() for key, value in opt["path"].items() if "pretrain_network" in key and value]
+        inputs = [Path(value).resolve() for key, value in opt["path"].items() if "pretrain_network" in key and value]
         if distributed.rank() == 0:
             before = set(root.parent.iterdir()) if root.exists() else set()
-            kept = [
-                path.resolve().relative_to(root.resolve())
-                for path in inputs
-                if path.resolve().is_relative_to(root.resolve())
-            ]
+            kept = [path.relative_to(root.resolve()) for path in inputs if path.is_relative_to(root.resolve())]
             folders = ("experiments_root", "models", "training_states") if opt["is_train"] else ("results_root",)
             try:
                 self.stock["make_exp_dirs"]({**opt, "path": {key: opt["path"][key] for key in folders}})
@@ -161,9 +164,14 @@ class Fixes:
     def copy_opt_file(self, opt_file: str, experiments_root: str) -> None:
         """A plain copy would lack the base files and the overrides, and would fail when resuming from the copy."""
         target = Path(experiments_root, Path(opt_file).name)
-        if distributed.rank() == 0 and target.resolve() != Path(opt_file).resolve():
-            options = self.run.options.model_dump(mode="json", exclude_none=True)
-            write_text(target, yaml.safe_dump(options, sort_keys=False, allow_unicode=True))
+        if distributed.rank() > 0 or (target.exists() and target.resolve() == Path(opt_file).resolve()):
+            return
+        options = self.run.options.model_dump(mode="json", exclude_none=True)
+        for entry, key in itertools.product(options["datasets"].values(), ("data_root", "io_backend")):
+            if entry.get(key) == options[key] and entry["type"] == DATASET:  # inherited, so it follows the top level
+                del entry[key]
+        options["manual_seed"] = self.run.opt["manual_seed"]
+        write_text(target, yaml.safe_dump(options, sort_keys=False, allow_unicode=True))
 
     def create_train_val_dataloader(self, opt: dict[str, Any], logger: logging.Logger) -> tuple[Any, ...]:
         """BasicSR's replays the epoch on resuming, repeats its workers' seeds, cannot hold a task ratio, can run out of

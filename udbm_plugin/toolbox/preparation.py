@@ -27,6 +27,8 @@ class Prepared:
     opt: dict[str, Any]
     """The options as BasicSR's pipelines expect them."""
     folder: RunFolder
+    board_root: Path
+    """The folder that gets `tb_logger`."""
     resumed: Resumption | None
     model: Any = None
     """One of our models. BasicSR builds its own later."""
@@ -52,7 +54,8 @@ def prepare(args: argparse.Namespace, home: Path, is_train: bool) -> Prepared:
     opt["manual_seed"] = distributed.gather(secrets.randbelow(2**31) if seed is None else seed)[0]
     set_random_seed(opt["manual_seed"] + opt["rank"])
 
-    run = Prepared(options, opt, folder, resumed, start=resumed.state["iter"] if resumed else 0)
+    board_root = home if folder.root.parent == home / "experiments" else folder.root.parent
+    run = Prepared(options, opt, folder, board_root, resumed, start=resumed.state["iter"] if resumed else 0)
     run.notes += [(WARNING, note) for note in (resumed.notes if resumed else ())]
     if options.num_gpu != "auto" and options.num_gpu > 0 and not gpus:
         run.notes.append((WARNING, f"num_gpu is {options.num_gpu}, but torch finds no GPU. Running on the CPU."))
@@ -89,7 +92,8 @@ def _host_options(
             opt["logger"].update(print_freq=1, save_checkpoint_freq=8)
             if opt.get("val"):
                 opt["val"]["val_freq"] = 8
-        if not gpus:  # the CUDA prefetcher needs a GPU
+        # The CUDA prefetcher needs a GPU, and reuses memory safely only if every step waits for the device.
+        if not gpus or isinstance(options, Options):
             opt["datasets"]["train"]["prefetch_mode"] = None
     return opt
 

@@ -139,7 +139,7 @@ class Loading(Section):
     pin_memory: bool = True
     """Applies on a GPU only."""
     prefetch_mode: Literal["cpu", "cuda"] | None = None
-    """`cuda` copies the next batch on a side stream. Workers always read ahead, so `cpu` changes nothing."""
+    """No effect on our models: workers always read ahead, and batches are copied without waiting."""
     num_prefetch_queue: int = 1
     """Accepted for BasicSR's sake. No effect."""
     persistent_workers: bool = True

@@ -44,9 +44,8 @@ def shipped_options() -> Path:
     return package / "options" if (package / "options").is_dir() else package.parent / "options"
 
 
-def names_ours(path: Path, overrides: Sequence[str]) -> bool:
+def names_ours(path: Path, overrides: Sequence[str], names: Sequence[str] = (*MODELS, DATASET)) -> bool:
     """Whether a run uses our model or dataset. This only scans the file, and never fails."""
-    names = (*MODELS, DATASET)
     if any(entry.partition("=")[2].strip() in names for entry in overrides):
         return True
     try:
@@ -58,8 +57,9 @@ def names_ours(path: Path, overrides: Sequence[str]) -> bool:
         scalars = {event.value for event in yaml.parse(content, yaml.SafeLoader) if isinstance(event, yaml.ScalarEvent)}
     except yaml.YAMLError:
         return re.search("|".join([*names, "^base:"]).encode(), content, re.MULTILINE) is not None
-    keys = [key.value for key, _ in root.value] if isinstance(root, yaml.MappingNode) else []
-    return "base" in keys or not scalars.isdisjoint(names)
+    bases = [value for key, value in root.value if key.value == "base"] if isinstance(root, yaml.MappingNode) else []
+    files = [item for base in bases for item in (base.value if isinstance(base, yaml.SequenceNode) else [base])]
+    return any(isinstance(file, yaml.ScalarNode) and file.value for file in files) or not scalars.isdisjoint(names)
 
 
 def _parse(text: bytes | str, origin: object) -> Any:

@@ -80,7 +80,8 @@ class Paths(Section):
     resume_state: str | None = None
     """A `.state` file to resume from. `--auto_resume` finds the newest by itself."""
     experiments_root: str | None = None
-    """The folder of training runs. Defaults to `experiments` in the checkout, or else in the working folder."""
+    """The folder of training runs. Defaults to `experiments` in the checkout, or else in the working folder. If it
+    is given, `tb_logger` goes inside it."""
     results_root: str | None = None
     """The folder of test runs. Defaults to `results`, likewise."""
 
@@ -141,7 +142,7 @@ class Training(Section):
     activation_checkpointing: bool = False
     """Recompute each block of our archs in the backward pass, to save memory."""
     compile: bool = False
-    """Run the trained network through `torch.compile`."""
+    """Run the trained network through `torch.compile`. If that fails, as without a C++ compiler, it runs eagerly."""
     max_skipped: PositiveInt = 20
     """Stop after this many steps in a row with a non-finite loss or gradient. Such steps are always skipped."""
 

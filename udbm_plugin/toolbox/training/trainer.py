@@ -78,6 +78,7 @@ class Trainer:
         self.optimization = Optimization(self.network, optimizer, self.train, span.end - span.start, with_ema=last)
         self.forward: Callable[..., Tensor] = self.parallel or self.network
         if self.train.compile:
+            torch._dynamo.config.suppress_errors = True
             self.forward = torch.compile(self.forward, dynamic=False)
         self._totals.zero_()
         self._seconds, self._steps = 0.0, 0
