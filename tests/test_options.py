@@ -37,6 +37,7 @@ def test_all_mistakes_are_reported_at_once_with_the_nearest_key():
         "datasets:train:tasks:rain:equalise=true": "tasks.rain.equalise: unknown key. Did you mean 'equalize'?",
         "network_g:widht=3": "Did you mean 'width'?",
         "bridge:schedule:lamda_b=3": "Did you mean 'lambda_b'?",
+        "datasets:train:tasks:hazy=~": "tasks.hazy: there is no such entry to remove. Did you mean 'haze'?",
         "name=../up": "must not be empty or hold a slash",
     }
     with pytest.raises(UdbmError) as caught:
@@ -56,6 +57,12 @@ def test_overrides_are_typed():
         r"D:\data #1\a=b",
     )
     assert "val_rain" not in options.datasets
+
+
+def test_another_optimiser_keeps_the_rate_and_another_network_starts_afresh(tmp_path):
+    changes = {"base": "udbm_aio_S.yml", "train": {"optim_g": {"type": "AdamW"}}, "network_u": {"type": "NAFNet"}}
+    options = load_options(save_options(tmp_path, changes))
+    assert (options.train.optim_g.betas, options.network_u.arguments) == ((0.9, 0.99), {})
 
 
 def test_a_typo_in_an_override_of_a_stock_dataset_is_caught(tmp_path):

@@ -38,6 +38,13 @@ def test_unrelated_names_never_pair():
     assert pair_names(["a.png"], ["b.png"]).unpaired == [0]
     assert pair_names(["cat.png", "dog.png"], ["1.png", "2.png"]).unpaired == [0, 1]
     assert pair_names(["1.png", "1_2.png"], ["1.png"]).unpaired == [1]
+    assert pair_names(["kitchen/1.png"], ["garden/1.png"]).unpaired == [0]
+    assert pair_names(["1_indoor_hazy.png"], ["1_outdoor_GT.png"]).unpaired == [0]
+
+
+def test_a_looser_rule_never_overrides_a_stricter_one():
+    assert pair_names(["1_1.png", "1_2.png"], ["1.png", "1_1.png"]).ambiguous == {0: [1, 0]}
+    assert pair_names(["a_1_hazy.png", "a_2_hazy.png"], ["a.png", "a_1_gt.png", "a_2_gt.png"]).pairs == [(0, 1), (1, 2)]
 
 
 def source(root, files, lq="lq", gt="gt", **more):

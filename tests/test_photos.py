@@ -10,8 +10,9 @@ import tifffile
 from PIL import Image, ImageCms, ImageOps
 from support import execute, photo
 
-from udbm_plugin import Restorer
+from udbm_plugin import Restorer, UdbmError
 from udbm_plugin.cli import main
+from udbm_plugin.data.images import read_image
 from udbm_plugin.data.photos import Photo, read_photo, write_photo
 from udbm_plugin.inference import folders
 
@@ -116,6 +117,48 @@ def test_a_phone_photo_keeps_its_profile_and_exif(restore, tmp_path, name, kind)
         assert exif.get_ifd(0x8769)[36867] == "2020:01:02 03:04:05"
 
 
+@pytest.mark.parametrize("name", ["a.jpg", "a.tif"])
+def test_exif_text_in_any_script_survives(restore, tmp_path, name):
+    exif = Image.Exif()
+    exif[315] = "José 雨".encode()
+    RGB.save(tmp_path / "in" / name, exif=exif)
+    assert restore() == 0 and exif[315] in (tmp_path / "out" / name).read_bytes()
+
+
+@pytest.mark.parametrize("scale", [1, 257])
+@pytest.mark.parametrize(
+    ("stored", "layout", "expected"),
+    [
+        ([200, 120, 50, 0], {"photometric": "rgb", "extrasamples": ["unspecified"]}, [200, 120, 50]),
+        ([200, 120, 50, 51], {"photometric": "rgb", "extrasamples": ["unassalpha"]}, [200, 120, 50, 51]),
+        ([40, 24, 10, 51], {"photometric": "rgb", "extrasamples": ["assocalpha"]}, [200, 120, 50, 51]),
+        ([55], {"photometric": "miniswhite"}, [200]),
+    ],
+)
+def test_tiff_layouts_keep_their_colours_for_restoring_and_training(tmp_path, scale, stored, layout, expected):
+    pixels = (np.tile(stored, (6, 7, 1)) * scale).astype(np.uint8 if scale == 1 else np.uint16)
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(pixels.squeeze(), **layout)
+        file.write(pixels[::2, ::2].squeeze(), subfiletype=1, **layout)  # a thumbnail is no second page
+    assert (np.atleast_3d(read_photo(tmp_path / "a.tif").pixels)[0, 0] / scale).tolist() == expected
+    assert read_image(tmp_path / "a.tif")[0, 0].tolist() == (expected * 3)[:3]
+
+
+def test_broken_exif_is_no_obstacle_but_a_zero_filled_jpeg_is(tmp_path):
+    RGB.resize((300, 300)).save(path := tmp_path / "a.jpg", exif=b"Exif\0\0nonsense")
+    assert read_photo(path).pixels.shape == (300, 300, 3)
+    path.write_bytes(path.read_bytes()[:-1000] + bytes(5000))
+    for read in (read_photo, read_image):
+        with pytest.raises(UdbmError, match="truncated"):
+            read(path)
+
+
+def test_a_cut_out_is_not_taken_for_a_dark_photo(model_file):
+    pixels = np.zeros((60, 60, 4), np.uint8)
+    pixels[:9, :9] = 180
+    assert Restorer.load(model_file).restore(pixels).equalized == (False,)
+
+
 def test_bad_files_are_named_and_the_rest_are_finished(restore, tmp_path, capsys, monkeypatch):
     folder, buffer = tmp_path / "in", io.BytesIO()
     RGB.resize((1, 1)).save(folder / "good.png")
@@ -148,12 +191,12 @@ def test_a_tree_is_mirrored_and_a_second_run_does_only_what_is_left(restore, tmp
     assert restore(*arguments, output="in/out") == 0
     assert len(list(out.rglob("*.png"))) == 9 and Image.open(out / "trip/b.png.compare.png").size == (96, 40)
     result = (out / "trip/b.png").read_bytes()
-    assert (out / "a.png.png").read_bytes() == result != (out / "a.jpg.png").read_bytes()
+    assert (out / "a.png").read_bytes() == result != (out / "a.jpg.png").read_bytes()
     (out / "trip/b.png").unlink()
-    (out / "a.png.png").write_text("mine")
+    (out / "a.png").write_text("mine")
     assert restore(*arguments, output="in/out") == 0 and "Restored 1 of 3" in capsys.readouterr().out
-    assert (out / "trip/b.png").read_bytes() == result and (out / "a.png.png").read_text() == "mine"
-    assert restore(*arguments, "--overwrite", output="in/out") == 0 and (out / "a.png.png").read_bytes() == result
+    assert (out / "trip/b.png").read_bytes() == result and (out / "a.png").read_text() == "mine"
+    assert restore(*arguments, "--overwrite", output="in/out") == 0 and (out / "a.png").read_bytes() == result
 
 
 def test_inputs_are_never_overwritten_and_results_never_collide(restore, tmp_path, capsys):
@@ -162,6 +205,7 @@ def test_inputs_are_never_overwritten_and_results_never_collide(restore, tmp_pat
     for folder in ("in", "other"):
         RGB.save(tmp_path / folder / "a.png")
     assert restore("--overwrite", output="link") == 1 and "would overwrite the input" in capsys.readouterr().err
+    assert restore("--overwrite", inputs=["."], output="other") == 1 and "inputs too" in capsys.readouterr().err
     assert restore(inputs=["in/a.png", "other/a.png"]) == 1 and "would both become" in capsys.readouterr().err
     assert restore(inputs=["in", "other"]) == 0 and len(list(tmp_path.glob("out/*/a.png"))) == 2
 

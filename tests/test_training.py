@@ -212,6 +212,8 @@ def test_a_step_never_reads_a_value_back_from_the_device(data_root, tmp_path, mo
         ("train:scheduler={{type: CosineAnnealingRestartLR, periods: [1]}}", "periods end before"),
         ("train:pixel_opt={{type: L1loss}}", "mean 'L1Loss'"),
         ("val:metrics:psnr:type=calculate_psnr", "crop_border"),
+        ("val:metrics:psnr={{type: calculate_psnr, crop_border: 0, test_y_chanel: true}}", "mean 'test_y_channel'"),
+        ("train:scheduler={{type: CosineLR, eta_min: le-6}}", "must hold numbers"),
         ("model_type=RelaxedBridgModel", "mean 'RelaxedBridgeModel'"),
         ("path:checkpoints=somewhere", "unknown key"),
     ],

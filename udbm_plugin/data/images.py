@@ -1,5 +1,6 @@
 """Image files as training and scoring see them: upright, 8-bit RGB, without alpha."""
 
+import io
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from udbm_plugin.data.photos import decode_photo, require_jpeg_end
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.files import write_bytes
 
@@ -50,17 +52,21 @@ def read_file(path: Path) -> bytes:
 
 
 def decode(data: bytes, name: object) -> np.ndarray:
-    try:
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
-    except cv2.error:
-        image = None
-    if image is None:
+    if data[:2] in (b"II", b"MM"):  # OpenCV misreads several kinds of TIFF without an error
+        try:
+            pixels = np.atleast_3d(decode_photo(io.BytesIO(data)).pixels)
+        except UdbmError as error:
+            raise UdbmError(f"{name}: {error}") from error
+        image = pixels.take([0, 1, 2] if pixels.shape[2] > 2 else [0, 0, 0], axis=2)
+    else:
+        try:
+            require_jpeg_end(data)
+            image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+        except (cv2.error, OSError):
+            image = None
+    if image is None or image.dtype not in (np.uint8, np.uint16):
         raise UdbmError(f"{name} is truncated, damaged or not an image. Replace or remove it.")
-    if image.dtype == np.uint16:
-        return cv2.convertScaleAbs(image, alpha=1 / 257)
-    if image.dtype != np.uint8:
-        raise UdbmError(f"{name} holds {image.dtype} samples. Save it with 8 or 16 bits per channel.")
-    return image
+    return cv2.convertScaleAbs(image, alpha=1 / 257) if image.dtype == np.uint16 else image
 
 
 def encode(image: np.ndarray, suffix: str = ".png") -> bytes:

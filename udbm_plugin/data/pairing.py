@@ -12,6 +12,8 @@ from udbm_plugin.errors import UdbmError
 _TOKEN = re.compile(r"x\d$|\d+|[^\W\d_]+")  # "x2" at the end is Rain100's suffix, not a number
 _SEPARATOR = re.compile(r"[-_ ](?=[^/]*$)")
 _TARGET_FOLDERS = {"gt", "sharp", "target", "targets", "high", "clear", "clean", "hq", "groundtruth"}
+_ROLES = _TARGET_FOLDERS | {"input", "lq", "low", "blur", "blurry", "rain", "norain", "haze", "hazy", "snow", "noisy"}
+_DIGIT = re.compile(r"\d")
 
 
 @dataclass(frozen=True)
@@ -27,18 +29,23 @@ def _stem(name: str) -> str:
     return unicodedata.normalize("NFC", os.path.splitext(name)[0]).casefold()
 
 
-def _without_shared_words(stems: list[str]) -> list[str]:
-    """Drop the words that every name has, such as `rain` or `hazy`, and the leading zeros of numbers."""
-    shared = {word for word in _TOKEN.findall(stems[0]) if not word.isdigit()}
-    for stem in stems:
-        if shared:
-            shared.intersection_update(_TOKEN.findall(stem))
+def _shared_words(stems: list[str]) -> set[str]:
+    """The words in every numbered name, such as `rain` or `hazy`. A stray `preview.png` has no say."""
+    shared: set[str] | None = None
+    for stem in [stem for stem in stems if _DIGIT.search(stem)] or stems:
+        folders, _, file = stem.rpartition("/")
+        words = {*_TOKEN.findall(file), *_ROLES.intersection(_TOKEN.findall(folders))}
+        shared = {word for word in words if not word.isdigit()} if shared is None else shared & words
+        if not shared:
+            break
+    return shared or set()
 
-    def reduce(stem: str) -> str:
-        tokens = (token for token in _TOKEN.findall(stem) if token not in shared)
-        return "_".join(token.lstrip("0") or "0" for token in tokens)
 
-    return [reduce(stem) for stem in stems]
+def _without(words: set[str], stems: list[str]) -> list[str]:
+    """Drop these words, the punctuation and the leading zeros of numbers."""
+    return [
+        "_".join([token.lstrip("0") or "0" for token in _TOKEN.findall(stem) if token not in words]) for stem in stems
+    ]
 
 
 def _itself(key: str) -> Iterable[str]:
@@ -68,11 +75,18 @@ def _match(inputs: list[str], targets: list[str], candidates: Callable[[str], It
 
 
 def _attempts(inputs: list[str], targets: list[str]) -> Iterator[Pairing]:
+    """The rules, strictest first."""
     yield _match(inputs, targets, _itself)
+    ours, theirs = _shared_words(inputs), _shared_words(targets)
+    ours, theirs = ours - theirs, theirs - ours
+    # One word may mark each side. Beyond that, indoor_hazy and outdoor_GT are more likely two different sets.
+    marked = max(len(ours), len(theirs)) <= 1 or len((ours | theirs) - _ROLES) <= 1
+    reduced = (_without(ours, inputs), _without(theirs, targets)) if marked else None
+    if reduced is not None:
+        yield _match(*reduced, _itself)
     yield _match(inputs, targets, _beginnings)
-    inputs, targets = _without_shared_words(inputs), _without_shared_words(targets)
-    yield _match(inputs, targets, _itself)
-    yield _match(inputs, targets, _beginnings)
+    if reduced is not None:
+        yield _match(*reduced, _beginnings)
 
 
 def pair_names(inputs: list[str], targets: list[str], pair_by: str | None = None) -> Pairing:
@@ -89,8 +103,13 @@ def pair_names(inputs: list[str], targets: list[str], pair_by: str | None = None
             return "/".join(filter(None, match.groups() or [match[0]])) if match else ""
 
         return _match([key(stem) for stem in inputs], [key(stem) for stem in targets], _itself)
-    best = None
+    best: Pairing | None = None
+    stricter: dict[int, int] = {}
     for attempt in _attempts(inputs, targets):
+        for position, target in attempt.pairs:
+            if stricter.setdefault(position, target) != target:  # two rules disagree
+                attempt.ambiguous[position] = [stricter[position], target]
+        attempt.pairs[:] = [pair for pair in attempt.pairs if pair[0] not in attempt.ambiguous]
         if best is None or len(attempt.unpaired) < len(best.unpaired):
             best = attempt
         if not best.unpaired:

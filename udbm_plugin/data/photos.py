@@ -4,22 +4,21 @@ import io
 import struct
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, PngImagePlugin
+from PIL import Image, PngImagePlugin
 
+from udbm_plugin.data.metadata import TAG, TEXT_TAGS, orientation, raw_text, read_metadata
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.files import atomic_write
 
 MAX_PIXELS = 500_000_000  # the largest multi-shot cameras give 400 million
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
-_TAG = ExifTags.Base
-# A TIFF's tags mostly describe its own layout. These describe the photo.
-_TEXT_TAGS = (_TAG.ImageDescription, _TAG.Make, _TAG.Model, _TAG.DateTime, _TAG.Artist, _TAG.Copyright)
-_DIRECTORIES = (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo)
+_RAW_SUFFIXES = (".dng", ".nef", ".cr2", ".arw", ".pef", ".srw")  # TIFF files whose first page is a preview
 
 
 @dataclass(frozen=True)
@@ -31,38 +30,38 @@ class Photo:
     """Arguments for Pillow's `save`."""
 
 
-def _metadata(image: Image.Image, is_tiff: bool) -> dict[str, Any]:
-    exif = image.getexif()
-    if is_tiff:
-        source, exif = exif, Image.Exif()
-        exif.update({tag: source[tag] for tag in _TEXT_TAGS if tag in source})
-        exif.update({tag: source.get_ifd(tag) for tag in _DIRECTORIES if tag in source})
-    if _TAG.Orientation in exif:
-        exif[_TAG.Orientation] = 1
-    metadata = {"icc_profile": image.info["icc_profile"]} if image.info.get("icc_profile") else {}
-    if all(1 < dots < 10**6 for dots in image.info.get("dpi", [0])):
-        metadata["dpi"] = tuple(map(float, image.info["dpi"]))
-    return metadata | ({"exif": exif.tobytes()} if len(exif) else {})
+def _upright(pixels: np.ndarray, image: Image.Image) -> np.ndarray:
+    turn = 1 if image.format == "TIFF" else orientation(image)  # both TIFF readers turn the image by themselves
+    pixels = pixels.swapaxes(0, 1) if turn in (5, 6, 7, 8) else pixels
+    pixels = pixels[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1]
+    return np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
 
 
 def from_pil(original: Image.Image) -> Photo:
     """Turn it upright, and bring palette, CMYK and other modes to RGB."""
-    image = ImageOps.exif_transpose(original)
-    metadata = _metadata(original, original.format == "TIFF")
+    original.load()
+    image, metadata = original, read_metadata(original)
     if image.mode in ("I", "F"):
         raise UdbmError("It has 32-bit samples. Save it with 8 or 16 bits per channel.")
-    if image.mode in ("CMYK", "LAB"):
+    if image.mode in ("CMYK", "LAB") and (profile := metadata.pop("icc_profile", None)):
         from PIL import ImageCms
 
-        profile, srgb = metadata.pop("icc_profile", None), ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
-        if profile and image.mode == "CMYK":
+        srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
+        with suppress(ImageCms.PyCMSError):  # a profile for another colour space says nothing about these pixels
             image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
             metadata["icc_profile"] = srgb.tobytes()
     if not image.mode.startswith("I;16"):
         grey = image.mode in ("1", "L", "LA", "La")
         image = image.convert(("L" if grey else "RGB") + "A" * image.has_transparency_data)
-    pixels = np.asarray(image)
-    return Photo(pixels.astype(pixels.dtype.newbyteorder("="), copy=False), original.format or "PNG", metadata)
+    pixels = _upright(np.asarray(image), original)
+    if pixels.dtype == np.uint16 and _tiff_tag(original, TAG.PhotometricInterpretation) == 0:  # 0 is white
+        pixels = ~pixels
+    return Photo(pixels, original.format or "PNG", metadata)
+
+
+def _tiff_tag(image: Image.Image, tag: int) -> Any:
+    value = getattr(image, "tag_v2", {}).get(tag)
+    return value[0] if isinstance(value, tuple) and value else value
 
 
 def to_pil(photo: Photo) -> Image.Image:
@@ -71,50 +70,89 @@ def to_pil(photo: Photo) -> Image.Image:
     return image
 
 
-def read_photo(path: Path, admit: Callable[[int, int], None] = lambda height, width: None) -> Photo:
+def require_jpeg_end(data: bytes) -> None:
+    """Decoders fill in the rest of a JPEG that runs out into zeros, as an interrupted copy does."""
+    position = 2
+    while data[:2] == b"\xff\xd8" and data[position : position + 1] == b"\xff":
+        marker = data[position + 1 : position + 2]
+        if marker == b"\xda":  # the first scan, past any thumbnail
+            if data.find(b"\xff\xd9", position) < 0:
+                raise OSError("it has no end marker")
+            return
+        position += 1 if marker == b"\xff" else 2 + int.from_bytes(data[position + 2 : position + 4], "big")
+
+
+def _require_one_picture(image: Image.Image) -> None:
+    previews = []
+    for page in range(1 if image.format == "MPO" else min(getattr(image, "n_frames", 1), 16)):
+        if image.format == "TIFF":
+            image.seek(page)
+        previews.append((_tiff_tag(image, TAG.NewSubfileType) or 0) & 1)
+    image.seek(0)
+    if previews[0] or not all(previews[1:]):
+        raise UdbmError("It is animated or has several pages. Save the one that you want as its own file.")
+
+
+def read_photo(path: Path, admit: Callable[[int, int], None] | None = None) -> Photo:
     """`admit` sees the size in the header, and may raise to refuse the photo before it is decoded."""
+    if path.suffix.lower() in _RAW_SUFFIXES:
+        raise UdbmError("It is a camera's raw file. Develop it to TIFF or JPEG first.")
+    try:
+        with path.open("rb") as file:
+            return decode_photo(file, admit)
+    except OSError as error:
+        raise UdbmError(f"It cannot be read: {error.strerror}.") from error
+
+
+def decode_photo(file: BinaryIO, admit: Callable[[int, int], None] | None = None) -> Photo:
     Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below a 200 MP phone's. Ours is checked next.
     try:
-        with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
+        with Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise UdbmError(f"It claims {image.width}×{image.height} pixels, over the limit of {MAX_PIXELS:,}.")
-            if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:
-                raise UdbmError("It is animated or has several pages. Save the one that you want as its own file.")
-            admit(image.height, image.width)
-            layout = str(image.tile[0].args) if image.tile else ""
-            bits = getattr(image, "tag_v2", {}).get(_TAG.BitsPerSample, [8])[0]
-            if image.mode in ("RGB", "RGBA") and (bits == 16 or (image.format == "PNG" and ";16" in layout)):
-                return _read_deep(path, image, grey=layout.startswith("LA"))
+            _require_one_picture(image)
+            if admit is not None:
+                admit(image.height, image.width)
+            file.seek(0)
+            data = file.read()
+            require_jpeg_end(data)
+            layout = str(image.tile[0].args) if image.format == "PNG" else ""
+            if image.mode in ("RGB", "RGBA") and (";16" in layout or _tiff_tag(image, TAG.BitsPerSample) == 16):
+                return _decode_deep(data, image, [0, 3] if layout.startswith("LA") else [2, 1, 0, 3])
             photo = from_pil(image)
             if image.format == "WEBP":
-                photo.metadata["lossless"] = b"VP8 " not in path.read_bytes()
+                photo.metadata["lossless"] = b"VP8 " not in data
             return photo
     except UdbmError:
         raise
     except Image.UnidentifiedImageError as error:
         raise UdbmError("It is not a readable JPEG, PNG, TIFF, WebP or BMP image. Convert it to one.") from error
-    except (FileNotFoundError, PermissionError) as error:
-        raise UdbmError(f"It cannot be read: {error.strerror}.") from error
     except Exception as error:  # decoders report damage as nearly any exception
         raise UdbmError(f"It is truncated or damaged ({error}). Copy it again.") from error
 
 
-def _read_deep(path: Path, image: Image.Image, grey: bool) -> Photo:
+def _decode_deep(data: bytes, image: Image.Image, channels: list[int]) -> Photo:
     """16-bit colour, which Pillow would cut to 8 bits."""
     import cv2
 
-    is_tiff = image.format == "TIFF"
-    orientation = image.getexif().get(_TAG.Orientation, 1)
-    if is_tiff and getattr(image, "tag_v2", {}).get(_TAG.PlanarConfiguration) == 2:
+    if _tiff_tag(image, TAG.PlanarConfiguration) == 2:
         raise UdbmError("It is a 16-bit TIFF stored by plane. Save it with interleaved channels.")
-    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise OSError("OpenCV cannot decode it")
-    pixels = pixels[..., [0, 3] if grey else [2, 1, 0, 3][: pixels.shape[2]]]
-    if not is_tiff:  # OpenCV's TIFF reader turns the image by itself
-        pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
-        pixels = pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
-    return Photo(np.ascontiguousarray(pixels), image.format or "PNG", _metadata(image, is_tiff))
+    pixels = _upright(pixels[..., channels[: pixels.shape[2] if image.has_transparency_data else 3]], image)
+    if _tiff_tag(image, TAG.ExtraSamples) == 1:  # the colours are multiplied by the alpha
+        pixels[..., :3] = np.minimum(
+            pixels[..., :3] * (np.float32(65535) / np.maximum(pixels[..., 3:], 1)) + 0.5, 65535
+        )
+    return Photo(pixels, image.format or "PNG", read_metadata(image))
+
+
+def _tiff_exif(photo: Photo) -> Image.Exif:
+    exif = Image.Exif()
+    exif.load(photo.metadata.get("exif", b""))
+    exif.update(raw_text(exif))
+    return exif
 
 
 def write_photo(path: Path, photo: Photo) -> None:
@@ -134,7 +172,8 @@ def write_photo(path: Path, photo: Photo) -> None:
                 "JPEG": {"quality": 95, "subsampling": 0},
                 "WEBP": {"quality": 95, "exact": True, "method": 2},
             }
-            Image.fromarray(pixels).save(file, kind, **settings.get(kind, {}), **photo.metadata)
+            metadata = photo.metadata | ({"exif": _tiff_exif(photo)} if kind == "TIFF" else {})
+            Image.fromarray(pixels).save(file, kind, **settings.get(kind, {}), **metadata)
 
 
 def _write_png(file: BinaryIO, photo: Photo) -> None:
@@ -160,8 +199,7 @@ def _write_png(file: BinaryIO, photo: Photo) -> None:
 def _write_deep_tiff(file: BinaryIO, photo: Photo) -> None:
     import tifffile
 
-    exif = Image.Exif()
-    exif.load(photo.metadata.get("exif", b""))
+    exif = _tiff_exif(photo)
     tifffile.imwrite(
         file,
         photo.pixels,
@@ -169,6 +207,6 @@ def _write_deep_tiff(file: BinaryIO, photo: Photo) -> None:
         extrasamples=["unassalpha"] if photo.pixels.shape[2] == 4 else None,
         iccprofile=photo.metadata.get("icc_profile"),
         resolution=photo.metadata.get("dpi"),
-        extratags=[(tag, "s", 0, str(exif[tag]).encode(), True) for tag in _TEXT_TAGS if tag in exif],
+        extratags=[(tag, "s", 0, exif[tag], True) for tag in TEXT_TAGS if tag in exif],
         metadata=None,
     )

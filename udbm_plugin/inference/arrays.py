@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,8 +11,16 @@ from torch import Tensor
 from udbm_plugin.errors import UdbmError
 
 
-def as_tensor(image: Any) -> tuple[Tensor, Callable[[Tensor], Any]]:
-    """A 3×H×W tensor in [0, 1], and the function that gives such a tensor the image's own form again."""
+class Converted(NamedTuple):
+    tensor: Tensor
+    """3×H×W, in [0, 1]."""
+    back: Callable[[Tensor], Any]
+    """Gives such a tensor the image's own form again."""
+    visible: Tensor | None
+    """Where the alpha is not zero, if there is one."""
+
+
+def as_tensor(image: Any) -> Converted:
     if isinstance(image, np.ndarray):
         return _array_as_tensor(image)
     from PIL import Image
@@ -22,11 +30,11 @@ def as_tensor(image: Any) -> tuple[Tensor, Callable[[Tensor], Any]]:
     if not isinstance(image, Image.Image):
         raise UdbmError(f"Give a tensor, a NumPy array or a PIL image, not a {type(image).__name__}. Open files first.")
     photo = from_pil(image)
-    tensor, back = _array_as_tensor(photo.pixels)
-    return tensor, lambda result: to_pil(replace(photo, pixels=back(result)))
+    array = _array_as_tensor(photo.pixels)
+    return array._replace(back=lambda result: to_pil(replace(photo, pixels=array.back(result))))
 
 
-def _array_as_tensor(array: np.ndarray) -> tuple[Tensor, Callable[[Tensor], np.ndarray]]:
+def _array_as_tensor(array: np.ndarray) -> Converted:
     whole = array.dtype.kind == "u" and array.dtype.itemsize <= 2
     if array.ndim not in (2, 3) or not array.size or array.shape[2:] > (4,) or not (whole or array.dtype.kind == "f"):
         raise UdbmError(
@@ -43,4 +51,5 @@ def _array_as_tensor(array: np.ndarray) -> tuple[Tensor, Callable[[Tensor], np.n
         restored[..., :colours] = (values.round_() if whole else values).permute(1, 2, 0).numpy()
         return restored.reshape(array.shape)
 
-    return tensor.expand(3, -1, -1), back
+    visible = torch.from_numpy(pixels[..., -1] > 0) if pixels.shape[2] > colours else None
+    return Converted(tensor.expand(3, -1, -1), back, visible)

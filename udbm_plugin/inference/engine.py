@@ -5,7 +5,6 @@ fills y and sums it, and the second updates x in place. Memory is then two full-
 """
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from typing import cast
 
 import torch
@@ -100,14 +99,18 @@ class Engine:
             [_Block(cast(NAFBlock, block), dtype) for block in level.children()]
             for level in (*network.encoders, network.middle_blks, *network.decoders)
         ]
-        self.norms = lru_cache(maxsize=32)(self._norms)
+        self._recent: dict[float | None, dict[_Block, tuple[Norm, Norm]]] = {}
 
-    def _norms(self, time: float | None) -> dict[_Block, tuple[Norm, Norm]]:
+    def norms(self, time: float | None) -> dict[_Block, tuple[Norm, Norm]]:
+        if time in self._recent:
+            return self._recent[time]
         embedded = self.network.embed(None if time is None else self.network.intro.weight.new_tensor([time]))
         norms = {}
         for block in (block for level in self.levels for block in level):
             first, second = (Norm(affine, block.source.eps, self.dtype) for affine in block.source.affines(embedded))
             norms[block] = first, second
+        if len(self._recent) < 32:
+            self._recent[time] = norms
         return norms
 
     def bytes_per_pixel(self, tlc: bool) -> int:

@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from udbm_plugin.data.images import SUFFIXES, list_images, png_names
+from udbm_plugin.data.images import SUFFIXES, list_images
 from udbm_plugin.data.parallel import helpers, in_order
 from udbm_plugin.data.photos import Photo, read_photo, write_photo
 from udbm_plugin.errors import UdbmError
+from udbm_plugin.files import write_text
 from udbm_plugin.inference.hardware import free_memory
 from udbm_plugin.inference.restorer import Restoration, Restorer, Settings
 
 # Photos that we cannot read. They are reported, where other clutter is passed over.
 _UNSUPPORTED = (".gif", ".heic", ".heif", ".avif", ".jxl")
+_MARK = ".udbm_results"
 
 Extra = Callable[[np.ndarray, Restoration], np.ndarray]
 """Draws a further picture from a photo's pixels and its restoration."""
@@ -43,13 +45,16 @@ def plan(inputs: Sequence[Path], output: Path, as_png: bool = False, extras: Seq
     if output.exists() and not output.is_dir():
         raise UdbmError(f"{output} is a file. Give a folder for the results.")
     found: dict[str, Path] = {}
+    nested = False
     for given in inputs:
         if given.is_dir():
             prefix = f"{Path(os.path.abspath(given)).name}/" if len(inputs) > 1 else ""
             names = list_images(given, SUFFIXES + _UNSUPPORTED)
             if given.resolve() in output.resolve().parents:  # earlier results are not inputs
                 inside = output.resolve().relative_to(given.resolve()).as_posix() + "/"
-                names = [name for name in names if not name.startswith(inside)]
+                if any(name.startswith(inside) for name in names) and not (output / _MARK).exists():
+                    raise UdbmError(f"{output} holds photos that are inputs too. Choose another output folder.")
+                names, nested = [name for name in names if not name.startswith(inside)], True
             entries = {prefix + name: given / name for name in names}
         elif given.exists():
             entries = {given.name: given}
@@ -62,7 +67,7 @@ def plan(inputs: Sequence[Path], output: Path, as_png: bool = False, extras: Seq
                 )
     if not found:
         raise UdbmError(f"There are no JPEG, PNG, TIFF, WebP or BMP files in {', '.join(map(str, inputs))}.")
-    names = png_names(list(found)) if as_png else list(found)
+    names = [name + ".png" * (as_png and not name.lower().endswith(".png")) for name in found]
     jobs = [Job(source, output / name) for source, name in zip(found.values(), names, strict=True)]
     sources, written = {job.source.resolve() for job in jobs}, set()
     for path in (path for job in jobs for path in (job.result, *map(job.extra, extras))):
@@ -71,6 +76,8 @@ def plan(inputs: Sequence[Path], output: Path, as_png: bool = False, extras: Seq
         if path in written:
             raise UdbmError(f"Two pictures would be written to {path}. Rename the input of that name.")
         written.add(path)
+    if nested:
+        write_text(output / _MARK, "udbm restore takes the photos in this folder for its own results.\n")
     return jobs
 
 

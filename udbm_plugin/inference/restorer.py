@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
@@ -126,7 +126,9 @@ class Restorer:
             return self._restore_batch(image, noise, progress, chosen)
         from udbm_plugin.inference.arrays import as_tensor
 
-        tensor, back = as_tensor(image)
+        tensor, back, visible = as_tensor(image)
+        if visible is not None and chosen.equalize is None:  # a cut-out's hidden pixels are often black
+            chosen = replace(chosen, equalize=self.spec.equalize and low_light.is_dark(tensor[:, visible, None]))
         result = self._restore_batch(tensor, noise, progress, chosen)
         return Restoration(cast(ImageT, back(result.image)), result.uncertainty, result.equalized)
 

@@ -72,7 +72,12 @@ class AiODataset(Dataset):
 
     def describe(self) -> list[str]:
         return [
-            f"{name}: {len(source):,} images from {Path(source.inputs.store.path)}"
+            f"{name}: {len(source):,} images from {source.inputs.store.path}"
+            + (
+                f", paired like {' and '.join(Path(str(p)).name for p in source.paths(0))}"
+                if len(source.spec.locations) > 1
+                else ""
+            )
             + (f", degraded with {source.spec.degrade}" if source.spec.degrade else "")
             + (", equalised" if source.spec.equalize else "")
             + (f"; {source.unused_targets:,} targets have no input" if source.unused_targets else "")

@@ -133,7 +133,7 @@ class Fixes:
             if board.exists() and distributed.rank() == 0:
                 self.stock["mkdir_and_rename"](str(board))
         elif distributed.rank() == 0:
-            folder.sweep()
+            folder.tidy(run.start)
         if run.model is not None or run.resumed is None:
             return {"epoch": 0, "iter": run.start}
         opt["path"]["resume_state"] = str(run.resumed.path)

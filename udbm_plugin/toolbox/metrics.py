@@ -1,5 +1,6 @@
 """Our metrics in BasicSR's calling convention: `img` and `img2` are uint8 BGR arrays."""
 
+import difflib
 import inspect
 import math
 import threading
@@ -74,6 +75,7 @@ class Scorer:
 
     def __init__(self, options: Mapping[str, Metric]) -> None:
         self.options, self.functions = options, {}
+        trial = np.random.default_rng(0).integers(0, 256, (2, 224, 224, 3), np.uint8)
         self.needs_target: set[str] = set()
         self.lower_is_better: set[str] = set()
         for name, metric in options.items():
@@ -84,14 +86,13 @@ class Scorer:
                 self.needs_target.add(name)
             if metric.better == "lower" or "niqe" in metric.type:
                 self.lower_is_better.add(name)
+            for key in metric.arguments.keys() - signature.parameters.keys():  # BasicSR's metrics swallow any key
+                if near := difflib.get_close_matches(key, signature.parameters, n=1, cutoff=0.8):
+                    raise UdbmError(f"val.metrics.{name}: unknown key '{key}'. Did you mean '{near[0]}'?")
             try:
-                signature.bind(**self._arguments(name, None, None))
-            except TypeError as error:
-                raise UdbmError(f"val.metrics.{name}: {metric.type} {error}. Correct its settings.") from error
-            if metric.arguments.get("color", "y") not in ("y", "rgb") and self.functions[name] in METRICS:
-                raise UdbmError(f"val.metrics.{name}: color must be y or rgb.")
-            if self.functions[name] is udbm_pyiqa:
-                _pyiqa_model(metric.arguments["name"])  # fail before the first image
+                self.functions[name](**self._arguments(name, *trial))
+            except (TypeError, ValueError, AssertionError) as error:
+                raise UdbmError(f"val.metrics.{name}: {metric.type} fails on a trial image. {error}") from error
 
     def protocol(self) -> dict[str, dict[str, Any]]:
         """Each metric's settings with the defaults filled in, so that equal protocols compare equal."""

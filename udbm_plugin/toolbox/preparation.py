@@ -128,12 +128,10 @@ def _prepare_training(run: Prepared) -> None:
     if entry.type == AiODataset.__name__:
         opt["datasets"]["train"]["seed"] = seed
     dataset = _build_dataset(run, "train")
-    if isinstance(dataset, AiODataset) and dataset.mix is not None:
-        if batches.size % (period := dataset.mix.cycle.period):
-            note = (
-                f"The batch of {batches.size} is no multiple of {period}, so the task ratio holds only across batches."
-            )
-            run.notes.append((WARNING, note))
+    period = dataset.mix.cycle.period if isinstance(dataset, AiODataset) and dataset.mix else 1
+    if batches.size % period:
+        note = f"The batch of {batches.size} is no multiple of {period}, so the task ratio holds only across batches."
+        run.notes.append((WARNING, note))
     iterations = range(run.start + 1, int(opt["train"]["total_iter"]) + 1)
     run.loader = TrainLoader(dataset, entry, batches, iterations, seed, cuda=opt["num_gpu"] > 0)
 

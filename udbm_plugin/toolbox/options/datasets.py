@@ -22,7 +22,7 @@ from udbm_plugin.data.degradations import DEFAULT_SIGMAS, parse_kinds
 from udbm_plugin.data.sources import SourceSpec
 from udbm_plugin.data.stores import Location
 from udbm_plugin.toolbox.options.reading import DATASET
-from udbm_plugin.toolbox.options.sections import FolderName, Section, WithoutNulls
+from udbm_plugin.toolbox.options.sections import FolderName, Section
 
 
 class Backend(Section):
@@ -174,7 +174,7 @@ class MixedSet(Loading, OurSet):
     """`AiODataset` for training"""
 
     hidden: ClassVar = AnySet.hidden | {"seed"}
-    tasks: Annotated[dict[str, TaskOptions], WithoutNulls, Field(min_length=1)]
+    tasks: Annotated[dict[str, TaskOptions], Field(min_length=1)]
     """The tasks to mix, by name."""
     use_hflip: bool = True
     """Mirror half of the crops."""

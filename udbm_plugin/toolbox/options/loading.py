@@ -1,8 +1,10 @@
 """From a file and its overrides to checked options, with every mistake reported at once."""
 
 import difflib
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +25,10 @@ def load_options(
     added = list(apply_overrides(raw, overrides))
     if home is not None:
         _anchor_paths(raw, home)
+    problems = list(_drop_null_entries(raw))
     _fill_datasets(raw)
     ours = raw.get("model_type") in MODELS
-    problems = [*_near_misses(raw, added, ours), *_conflicts(raw, is_train, ours)]
+    problems += [*_near_misses(raw, added, ours), *_conflicts(raw, is_train, ours)]
     try:
         options = (Options if ours else HostOptions).model_validate(raw)
     except ValidationError as error:
@@ -59,12 +62,19 @@ def _anchor_paths(raw: dict[str, Any], home: Path) -> None:
             section[key] = str(home / given if not given.exists() and (home / given).exists() else given)
 
 
+def _drop_null_entries(raw: dict[str, Any]) -> Iterator[str]:
+    """`~` has removed the entries that it named. One that is still here named nothing."""
+    for path in ("datasets", "datasets.train.tasks", "val.metrics"):
+        entries = reduce(_section, path.split("."), raw)
+        for key in [key for key, entry in entries.items() if entry is None]:
+            del entries[key]
+            yield f"{path}.{key}: there is no such entry to remove. {suggest(key, entries)}"
+
+
 def _fill_datasets(raw: dict[str, Any]) -> None:
-    """Give each entry its phase and what it inherits from the top level, and drop those set to `~`."""
-    for key, entry in list(_section(raw, "datasets").items()):
-        if entry is None:
-            del raw["datasets"][key]
-        elif isinstance(entry, dict):
+    """Give each entry its phase and what it inherits from the top level."""
+    for key, entry in _section(raw, "datasets").items():
+        if isinstance(entry, dict):
             entry.update(phase=key.split("_")[0], scale=raw.get("scale") or 1)
             entry.setdefault("name", key)
             if entry.get("type") == DATASET:
@@ -79,7 +89,7 @@ def _near_misses(raw: dict[str, Any], added: list[tuple[list[str], list[str]]], 
         in_entry = keys[0] == "datasets" and len(keys) > 2
         if _section(_section(raw, "datasets"), keys[1]).get("type", DATASET) != DATASET if in_entry else not ours:
             near = difflib.get_close_matches(keys[-1], siblings, n=1, cutoff=0.85)
-            if near and near[0][:-2] != keys[-1][:-2]:  # dataroot_lq and dataroot_gt, or val_1 and val_2
+            if near and not re.search(r"_(lq|gt|\d+|[a-z])$", keys[-1]):  # dataroot_lq beside dataroot_gt is no typo
                 yield f"{'.'.join(keys)}: the file has no such key. Did you mean '{near[0]}'?"
 
 
@@ -100,7 +110,7 @@ def _conflicts(raw: dict[str, Any], is_train: bool | None, ours: bool) -> Iterat
         yield "test.py needs test sets and no `datasets.train`. Use a test file, such as udbm_aio_test.yml."
     if not ours:
         return
-    metrics = [name for name, metric in _section(_section(raw, "val"), "metrics").items() if metric is not None]
+    metrics = list(_section(_section(raw, "val"), "metrics"))
     for key, entry in datasets.items():
         for name in entry["metrics"] if isinstance(entry.get("metrics"), list) else []:
             if name not in metrics:

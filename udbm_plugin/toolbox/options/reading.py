@@ -12,6 +12,7 @@ from udbm_plugin.errors import UdbmError
 MODELS = ("RelaxedBridgeModel", "RestorationModel")
 DATASET = "AiODataset"
 _TEXT_KEYS = ("name", "task", "suffix", "data_root")  # `name: 001` is not the number 1
+_SAME_KEYS = ("optim_g", "optim_u", "io_backend")  # whatever their type
 _MAX_VALUES = 100_000  # stops aliases that expand without end
 _STR, _NULL = "tag:yaml.org,2002:str", "tag:yaml.org,2002:null"
 
@@ -86,13 +87,14 @@ def _parse(text: bytes | str, origin: object) -> Any:
         raise UdbmError(f"The aliases in {origin} expand to over {_MAX_VALUES:,} values. Simplify them.") from error
 
 
-def _merge(base: Any, changes: Any) -> Any:
-    """Mappings merge key by key, unless their `type` differs. Anything else is replaced."""
+def _merge(base: Any, changes: Any, name: str = "") -> Any:
+    """Mappings merge key by key, and `~` removes one. Anything else is replaced, as is a mapping of another `type`."""
     if not (isinstance(base, dict) and isinstance(changes, dict)):
         return changes
-    if "type" in base and changes.get("type", base["type"]) != base["type"]:
+    if "type" in base and changes.get("type", base["type"]) != base["type"] and name not in _SAME_KEYS:
         return changes
-    return {**base, **{key: _merge(base.get(key), value) for key, value in changes.items()}}
+    merged = {**base, **{key: _merge(base.get(key), value, key) for key, value in changes.items()}}
+    return {key: value for key, value in merged.items() if value is not None or not isinstance(base.get(key), dict)}
 
 
 def read_options(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
@@ -136,8 +138,14 @@ def apply_overrides(options: dict[str, Any], overrides: Sequence[str]) -> Iterat
             if key not in section:
                 yield keys[:depth], list(section)
             if depth == len(keys):
-                section[key] = _override_value(key, text.strip(), entry)
-            elif section.get(key) is None:
+                was_section, section[key] = (
+                    isinstance(section.get(key), dict),
+                    _override_value(key, text.strip(), entry),
+                )
+                if was_section and section[key] is None:
+                    del section[key]
+                break
+            if section.get(key) is None:
                 section[key] = {}
             elif not isinstance(section[key], dict):
                 raise UdbmError(f"--force_yml {entry}: '{key}' is a value, not a section. Set it whole.")

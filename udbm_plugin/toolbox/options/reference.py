@@ -17,7 +17,8 @@ A file that names `RelaxedBridgeModel`, `RestorationModel` or `AiODataset`, or h
 schema before anything is created or renamed. Other files go to BasicSR untouched.
 
 - `base: FILE`, or a list of files, lays this file over others. They are looked for beside it, then among the shipped
-  options. Sections merge key by key, except that a section with another `type` replaces the old one.
+  options. Sections merge key by key, except that a network, set, loss, metric or schedule of another `type`
+  replaces the old one.
 - `key: ~` restores a key's default, or removes an inherited set, task or metric.
 - `--force_yml a:b=value ...` overrides keys. A value may be a YAML list or mapping, and `1e-4` is a number.
 - Top-level keys that start with `_` or `x-` are ignored, so they can hold anchors.

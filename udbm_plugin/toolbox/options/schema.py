@@ -19,7 +19,7 @@ from udbm_plugin.toolbox.options.datasets import (
     StockScoredSet,
     StockTrainSet,
 )
-from udbm_plugin.toolbox.options.sections import FolderName, OpenSection, Section, WithoutNulls
+from udbm_plugin.toolbox.options.sections import FolderName, OpenSection, Section
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
@@ -161,7 +161,7 @@ class Validation(Section):
 
     val_freq: PositiveInt = 10**9
     """Validate every so many iterations, and at the end."""
-    metrics: Annotated[dict[str, Metric], WithoutNulls] = Field(default_factory=dict)
+    metrics: dict[str, Metric] = Field(default_factory=dict)
     save_img: bool = False
     """Save every restored image under `visualization/<set>`."""
     suffix: FolderName | None = None

@@ -22,6 +22,9 @@ class LearningRate:
         self.base, self.warmup, self.steps, self.kind = base, warmup, steps, scheduler.type
         self.arguments = scheduler.arguments
         self.stock: Any = None
+        for key, value in self.arguments.items():
+            if not all(isinstance(item, int | float) for item in (value if isinstance(value, list) else [value])):
+                raise UdbmError(f"train.scheduler.{key} must hold numbers, not {value!r}.")
         if self.kind in ("ConstantLR", "CosineLR"):
             self._require_keys(["eta_min"] if self.kind == "CosineLR" else [])
             return
@@ -70,6 +73,8 @@ class Optimization:
 
     def load(self, saved: dict[str, Any]) -> None:
         """Take a saved optimiser's moments. Its settings stay those of the options."""
+        if saved["param_groups"][0]["amsgrad"] != self.optimizer.defaults["amsgrad"]:
+            raise UdbmError("amsgrad cannot change in the middle of a stage. Set it as it was.")
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": saved["state"]})
         self.optimizer.param_groups[0]["lr"] = saved["param_groups"][0]["lr"]  # until the next step sets it
 

@@ -121,11 +121,10 @@ class TrainingRun:
         iteration = self.trainer.iteration
         self.trainer.require_progress()
         if self.saved != iteration and distributed.rank() == 0:
-            self.folder.state(iteration).unlink(missing_ok=True)  # from before a fallback; it vouches for other weights
             self._write_weights(iteration)
             self._write_state()
             if self.options.logger.keep_checkpoints is not None:
-                self.folder.prune(iteration, self.options.logger.keep_checkpoints)
+                self.folder.prune(self.options.logger.keep_checkpoints)
         self.saved = iteration
         self.trainer.restart_clock()
 

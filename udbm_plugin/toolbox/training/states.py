@@ -1,5 +1,6 @@
 """A run's checkpoints. `training_states/<iter>.state` is written after `models/net_g_<iter>.pth` and vouches for it."""
 
+import time
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,13 +37,20 @@ class RunFolder:
         with atomic_write(self.state(state["iter"])) as file:
             torch.save({**state, "format": FORMAT}, file)
 
-    def prune(self, newest: int, keep: int) -> None:
-        """Delete all but the last `keep` checkpoints up to `newest`. Later ones are from before a fallback."""
-        for iteration in [iteration for iteration in self.iterations() if iteration <= newest][:-keep]:
+    def prune(self, keep: int) -> None:
+        """Delete all but the last `keep` checkpoints."""
+        for iteration in self.iterations()[:-keep]:
             self.weights(iteration).unlink(missing_ok=True)
             self.state(iteration).unlink()
 
-    def sweep(self) -> None:
+    def tidy(self, resumed: int) -> None:
+        """Delete half-written files, and set later checkpoints aside so that --auto_resume does not return to them."""
+        aside = RunFolder(self.root / f"superseded_{time.strftime('%Y%m%d_%H%M%S')}")
+        for later in (iteration for iteration in self.iterations() if iteration > resumed):
+            for path, target in ((self.state(later), aside.state(later)), (self.weights(later), aside.weights(later))):
+                if path.exists():
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    path.rename(target)
         for folder in (self.root, self.state(0).parent, self.weights(0).parent):
             remove_partial_files(folder)
 
@@ -64,7 +72,9 @@ def _verify(path: Path) -> None:
     try:
         with zipfile.ZipFile(path) as archive:
             whole = archive.testzip() is None
-    except (FileNotFoundError, zipfile.BadZipFile, EOFError, NotImplementedError, ValueError):
+    except PermissionError as error:
+        raise UdbmError(f"Cannot read {path}: {error.strerror}. Check its rights.") from error
+    except Exception:  # damage shows up as nearly any exception
         whole = False
     if not whole:
         raise DamagedError(f"{path} is {'damaged' if path.exists() else 'missing'}.")
@@ -77,6 +87,8 @@ def read_state(path: Path, ours: bool, notes: tuple[str, ...] = ()) -> Resumptio
     )
     if path.suffix.lower() == ".safetensors":
         raise weights
+    if path.is_dir():
+        raise UdbmError(f"{path} is a folder. Give one of its .state files, or use --auto_resume.")
     _verify(path)
     state = read_torch_file(path)
     if "optimizers" not in state:
@@ -95,7 +107,8 @@ def find_resumption(folder: RunFolder, given: str | None, automatic: bool, ours:
     notes: tuple[str, ...] = ()
     for iteration in reversed(folder.iterations()) if automatic else ():
         try:
-            return read_state(folder.state(iteration), ours, notes)
+            ignored = (f"--auto_resume found a checkpoint, so {given} is not used.",) if given else ()
+            return read_state(folder.state(iteration), ours, notes + ignored)
         except DamagedError as error:
             notes += (f"{error} Falling back to the checkpoint before it.",)
     if notes:
