@@ -26,10 +26,13 @@ def _compare(
         restorer(image[..., :48, :48])
     calls = [partial(restorer, image, steps, noise=noise) for restorer in restorers]
     first = bench.race(*calls, rounds=1, warm=False)
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        expected = reference(image, noise, steps)
-    rounds = 20 if bench.device.type == "cuda" else 1 if image.numel() * steps > 2e6 else 3
-    baseline, *times = bench.race(partial(reference, image, noise, steps), *calls, rounds=rounds, warm=False)
+    outputs: list[torch.Tensor] = []
+    rounds = 20 if bench.device.type == "cuda" else 1 if image.numel() > 2e6 else 9 if image.numel() < 1e5 else 3
+    baseline, *times = bench.race(
+        lambda: outputs.append(reference(image, noise, steps)), *calls, rounds=rounds, warm=False
+    )
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # on a GPU, the timed runs used TF32
+        expected = reference(image, noise, steps) if image.is_cuda else outputs[0]
     for mode, call, seconds, cold in zip(modes, calls, times, first, strict=True):
         accuracy = decibels(call(), expected)
         work = f"{size}, {shape[0]}×{shape[1]}, {mode}" + f", {steps} steps" * (steps > 1)

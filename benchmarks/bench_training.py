@@ -4,7 +4,8 @@ import copy
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from statistics import median
 
 import torch
@@ -12,6 +13,8 @@ from harness import CHECKOUT, Bench, Result, picture
 from reference import Reference
 from torch import Tensor, nn
 
+from udbm_plugin.archs import Restormer, UDBMArch
+from udbm_plugin.archs.layers import Recomputable
 from udbm_plugin.evaluation.pictures import to_tensor
 from udbm_plugin.inference.checkpoint import read_checkpoint
 from udbm_plugin.inference.hardware import Precision, autocast, choose_dtype
@@ -89,6 +92,47 @@ def _gradient_error(bench: Bench, size: str, stage: Stage, precision: Precision)
         for model in (pipeline, reference)
     )
     return float((ours - theirs).norm() / theirs.norm())
+
+
+def _saved_bytes(loss: Callable[[int], Tensor]) -> int:
+    """What autograd keeps for each further sample of a batch."""
+
+    def total(batch: int) -> int:
+        sizes = {}
+
+        def keep(tensor: Tensor) -> Tensor:
+            sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            loss(batch)
+        return sum(sizes.values())
+
+    return total(2) - total(1)
+
+
+def activations(bench: Bench) -> Iterator[Result]:
+    """The memory that a 256² training sample holds until the backward pass."""
+    denoiser, restormer = UDBMArch(), Restormer()
+    cases: list[tuple[str, nn.Module, Precision, bool]] = [
+        ("L, the reference", bench.reference("L").denoiser, "fp32", False),
+        ("L, fp32", denoiser, "fp32", False),
+        ("L, bf16", denoiser, "bf16", False),
+        ("L, bf16, checkpointing", denoiser, "bf16", True),
+        ("Restormer, fp32, checkpointing", restormer, "fp32", True),
+    ]
+    for work, network, precision, recompute in cases:
+        for module in network.to(bench.device).modules():
+            if isinstance(module, Recomputable):
+                module.recompute = recompute
+        size = _saved_bytes(partial(_forward, bench, network, precision))
+        yield Result(work, None, None, f"{size / 1e9:.2f} GB a sample")
+
+
+def _forward(bench: Bench, network: nn.Module, precision: Precision, batch: int) -> Tensor:
+    x = torch.rand(batch, 3 if isinstance(network, Restormer) else 6, 256, 256, device=bench.device)
+    with autocast(bench.device, choose_dtype(precision, bench.device, True)):
+        return call(network, x, x.new_zeros(batch))
 
 
 def training(bench: Bench) -> Iterator[Result]:

@@ -26,7 +26,7 @@ class Result:
     work: str
     baseline: float | None
     """Seconds, as is `ours`."""
-    ours: float
+    ours: float | None
     note: str = ""
     accurate: bool = True
 

@@ -8,7 +8,7 @@ import torch
 from bench_commands import commands, startup
 from bench_data import metrics, samples
 from bench_inference import inference, large, peers, sizes
-from bench_training import training
+from bench_training import activations, training
 from harness import Bench
 
 from udbm_plugin.inference.hardware import choose_device, has_native_bf16
@@ -23,6 +23,7 @@ GROUPS = {
     metrics: "BasicSR's functions",
     samples: "`PairedImageDataset`, or for synthetic samples, decoding a real pair",
     large: "none",
+    activations: "none",
 }
 
 
@@ -44,7 +45,7 @@ def main() -> int:
         for group in (group for group in GROUPS if group.__name__ in args.only):
             print(f"| **{group.__name__}** | | | | Baseline: {GROUPS[group]} |")
             for result in group(Bench(device, Path(folder))):
-                ratio = "" if result.baseline is None else f"{result.baseline / result.ours:.1f}×"
+                ratio = f"{result.baseline / result.ours:.2f}×" if result.baseline and result.ours else ""
                 note = result.note + " **WRONG**" * (not result.accurate)
                 print(
                     f"| {result.work} | {_time(result.baseline)} | {_time(result.ours)} | {ratio} | {note} |",

@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from html import escape
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
@@ -99,7 +99,8 @@ def _page(table: tables.Table, runs: list[RunScores], folders: list[Path]) -> It
     yield from (f"<p>{escape(note)}</p>" for note in table.notes)
     yield f"<h2>Method</h2><ul><li>Metrics: {escape(json.dumps(runs[0].metrics))}"
     for run in runs:
-        details = ", ".join(f"{key} {value}" for key, value in {**run.weights, **run.sampling}.items())
+        weights = {**run.weights, "path": PureWindowsPath(run.weights["path"]).name}  # the page gets shared
+        details = ", ".join(f"{key} {value}" for key, value in {**weights, **run.sampling}.items())
         yield f"<li><b>{escape(run.name)}</b>: {escape(details)}, udbm_plugin {escape(run.version)}"
     yield "</ul><h2>Samples</h2><p>Centre crops. Below each is its error against the target: brighter is worse.</p>"
     for same in zip(*(run.sets for run in runs), strict=True):

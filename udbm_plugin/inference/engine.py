@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from typing import cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udbm_plugin.archs.block import NAFBlock, scaled
@@ -32,6 +31,8 @@ def _strips(x: Tensor) -> Iterator[tuple[int, int]]:
 def _rows(x: Tensor, top: int, bottom: int) -> Tensor:
     """A view of rows whose strides mark it as channels last, which a plain slice's batch stride does not."""
     _, channels, height, width = x.shape
+    if top <= 0 and bottom >= height:
+        return x
     top, bottom, row = max(top, 0), min(bottom, height), width * channels
     shape, strides = (1, channels, bottom - top, width), ((bottom - top) * row, 1, row, channels)
     return x.as_strided(shape, strides, x.storage_offset() + top * row)
@@ -49,13 +50,13 @@ def _new(like: Tensor, channels: int, height: int, width: int) -> Tensor:
 
 class _Block:
     def __init__(self, block: NAFBlock, dtype: torch.dtype) -> None:
-        self.source, self.dtype = block, dtype
+        self.source = block
         self.conv1, self.conv4 = (Conv(conv.weight, conv.bias, dtype) for conv in (block.conv1, block.conv4))
-        self.conv2 = Conv(block.conv2.weight, block.conv2.bias, dtype, (1, 1), groups=block.conv2.groups)
-        self.weight3, self.bias3 = scaled(block.conv3, block.beta)
+        self.conv2 = Conv(block.conv2.weight, block.conv2.bias, dtype, 1, groups=block.conv2.groups)
+        self.conv3 = Conv(*scaled(block.conv3, block.beta), dtype)
         self.conv5 = Conv(*scaled(block.conv5, block.gamma), dtype)
         attention = cast(nn.Conv2d, block.sca[1])
-        self.attention = attention.weight.flatten(1), attention.bias
+        self.attend = Conv(attention.weight, attention.bias, dtype)
 
     def __call__(self, x: Tensor, y: Tensor, norms: tuple[Norm, Norm], window: Window | None) -> None:
         """Update x in place, with y as scratch space."""
@@ -65,20 +66,18 @@ class _Block:
         for top, bottom in strips:
             z = _with_halo(lambda rows: self.conv2(self.conv1(norms[0](rows))), x, top, bottom)
             gated = torch.mul(z[:, :channels], z[:, channels:], out=_rows(y, top, bottom))
-            sums.append(gated.permute(0, 2, 3, 1).sum(2)[0])  # by row, so that bf16's rounding averages out
-        weight3, pooled = self.weight3, None
+            # By row, so that bf16's rounding averages out.
+            sums.append(gated.permute(0, 2, 3, 1).sum(2, keepdim=True).permute(0, 3, 1, 2))
+        local = None
         if window is None or (window[0] >= x.shape[2] and window[1] >= x.shape[3]):
-            mean = torch.cat(sums).sum(0, dtype=torch.float32) / (x.shape[2] * x.shape[3])
-            weight3 = weight3 * F.linear(mean, *self.attention).view(1, -1, 1, 1)
+            total = (sums[0] if len(sums) == 1 else torch.cat(sums, 2)).sum(2, keepdim=True, dtype=torch.float32)
+            attention = self.attend((total / (x.shape[2] * x.shape[3])).to(x.dtype))
         else:
-            pooled = local_mean(y, window)
-            attend = Conv(self.attention[0][..., None, None], self.attention[1], self.dtype, pack=False)
-        conv3 = Conv(weight3, self.bias3, self.dtype, pack=False)
+            local = local_mean(y, window)
         for top, bottom in strips:
             rows, gated = _rows(x, top, bottom), _rows(y, top, bottom)
-            if pooled is not None:
-                gated *= attend(_rows(pooled, top, bottom))
-            conv3.add_to(rows, gated)
+            gated *= attention if local is None else self.attend(_rows(local, top, bottom))
+            self.conv3.add_to(rows, gated)
             self.conv5.add_to(rows, gate(self.conv4(norms[1](rows))))
 
 
@@ -88,7 +87,9 @@ class Engine:
     @torch.no_grad()
     def __init__(self, network: UNet, dtype: torch.dtype) -> None:
         self.network, self.dtype = network, dtype
-        self.intro, self.ending = (Conv(c.weight, c.bias, dtype, (1, 1)) for c in (network.intro, network.ending))
+        # Once glibc has freed a block this large, it keeps the strips' memory instead of faulting it in each time.
+        torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+        self.intro, self.ending = (Conv(c.weight, c.bias, dtype, 1) for c in (network.intro, network.ending))
         self.downs = [Conv(conv.weight, conv.bias, dtype, stride=2) for conv in _convs(network.downs)]
         # Output channels go from (channel, row, column) to (row, column, channel), so the pixel shuffle is a view.
         self.ups = [

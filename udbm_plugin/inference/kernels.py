@@ -8,44 +8,56 @@ from udbm_plugin.archs.block import Affine
 from udbm_plugin.archs.layers import normalize
 
 
+_PACKED_PIXELS = 1024
+
+
 class Conv:
-    """A convolution. On the CPU it calls oneDNN directly, as torch.compile does, to pack the weights only once."""
+    """A convolution. On the CPU it calls oneDNN directly, as torch.compile does, to fuse the add and reuse packing."""
 
     def __init__(
         self,
         weight: Tensor,
         bias: Tensor | None,
         dtype: torch.dtype,
-        padding: tuple[int, int] = (0, 0),
+        padding: int = 0,
         stride: int = 1,
         groups: int = 1,
-        pack: bool = True,
     ) -> None:
         self.weight = weight.detach().to(dtype, memory_format=torch.channels_last)
         self.bias = None if bias is None else bias.detach().to(dtype)
-        self.padding, self.stride, self.groups = list(padding), [stride, stride], groups
-        self.geometry = (self.padding, self.stride, [1, 1], groups)
+        self.padding, self.stride, self.groups = padding, stride, groups
+        self.geometry = ([padding] * 2, [stride] * 2, [1, 1], groups)
         self.onednn = (
             weight.is_cpu
             and torch.backends.mkldnn.is_available()
             and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
         )
-        if self.onednn and pack:
-            typical = [1, weight.shape[1] * groups, 32, 64]
-            self.weight = torch.ops.mkldnn._reorder_convolution_weight(self.weight, *self.geometry, typical)
+        self._packed: tuple[torch.Size | None, Tensor] = (None, self.weight)
+
+    def _weight_for(self, x: Tensor) -> Tensor:
+        """oneDNN packs plain weights in every call, which shows only on small maps, so those keep their packing.
+
+        It fits one shape only: going from one packed layout to another takes a hundred times as long.
+        """
+        shape, packed = x.shape, self._packed
+        if shape[2] * shape[3] > _PACKED_PIXELS:
+            return self.weight
+        if shape != packed[0]:
+            weight = torch.ops.mkldnn._reorder_convolution_weight(self.weight, *self.geometry, list(shape))
+            packed = self._packed = shape, weight
+        return packed[1]
 
     def __call__(self, x: Tensor) -> Tensor:
         if self.onednn:
-            return torch.ops.mkldnn._convolution_pointwise.default(
-                x, self.weight, self.bias, *self.geometry, "none", [], ""
-            )
+            plain = torch.ops.mkldnn._convolution_pointwise.default
+            return plain(x, self._weight_for(x), self.bias, *self.geometry, "none", [], "")
         return F.conv2d(x, self.weight, self.bias, self.stride, self.padding, 1, self.groups)
 
     def add_to(self, target: Tensor, x: Tensor) -> None:
         """target += conv(x)"""
         if self.onednn:
             fused = torch.ops.mkldnn._convolution_pointwise_.binary
-            fused(target, x, self.weight, self.bias, *self.geometry, "add", None, None, [], None)
+            fused(target, x, self._weight_for(x), self.bias, *self.geometry, "add", None, None, [], None)
         else:
             target += self(x)
 
