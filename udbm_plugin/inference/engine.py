@@ -56,7 +56,8 @@ class _Block:
         self.conv3 = Conv(*scaled(block.conv3, block.beta), dtype)
         self.conv5 = Conv(*scaled(block.conv5, block.gamma), dtype)
         attention = cast(nn.Conv2d, block.sca[1])
-        self.attend = Conv(attention.weight, attention.bias, dtype)
+        self.sca = cast(Tensor, attention.bias), attention.weight.flatten(1)
+        self.attend = Conv(attention.weight, attention.bias, dtype)  # the same map, for TLC's many means
 
     def __call__(self, x: Tensor, y: Tensor, norms: tuple[Norm, Norm], window: Window | None) -> None:
         """Update x in place, with y as scratch space."""
@@ -67,11 +68,11 @@ class _Block:
             z = _with_halo(lambda rows: self.conv2(self.conv1(norms[0](rows))), x, top, bottom)
             gated = torch.mul(z[:, :channels], z[:, channels:], out=_rows(y, top, bottom))
             # By row, so that bf16's rounding averages out.
-            sums.append(gated.permute(0, 2, 3, 1).sum(2, keepdim=True).permute(0, 3, 1, 2))
+            sums.append(gated.permute(0, 2, 3, 1).sum(2))
         local = None
         if window is None or (window[0] >= x.shape[2] and window[1] >= x.shape[3]):
-            total = (sums[0] if len(sums) == 1 else torch.cat(sums, 2)).sum(2, keepdim=True, dtype=torch.float32)
-            attention = self.attend((total / (x.shape[2] * x.shape[3])).to(x.dtype))
+            total = (sums[0] if len(sums) == 1 else torch.cat(sums, 1)).sum((0, 1), dtype=torch.float32)
+            attention = torch.addmv(*self.sca, total, alpha=1 / (x.shape[2] * x.shape[3])).to(x.dtype).view(-1, 1, 1)
         else:
             local = local_mean(y, window)
         for top, bottom in strips:
@@ -118,6 +119,7 @@ class Engine:
         """x, y, TLC's means, and half a map for the allocator's slack."""
         return int(self.network.width * self.dtype.itemsize * (3.5 if tlc else 2.5))
 
+    @torch.inference_mode()
     def __call__(
         self, image: Tensor, time: float | None, window: Window | None, progress: Callable[[float], None]
     ) -> Tensor:

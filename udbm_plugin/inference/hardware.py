@@ -1,5 +1,7 @@
 """Choosing a device and a precision, and knowing how much memory is free."""
 
+import ctypes
+import platform
 from pathlib import Path
 from typing import Literal
 
@@ -43,6 +45,14 @@ def choose_dtype(precision: str, device: torch.device, known_safe: bool) -> torc
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks instead of faulting in new ones. It affects the whole process."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, mallopt = -1, -4, ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(mmap_max, 0)
 
 
 def free_memory(device: torch.device) -> int:

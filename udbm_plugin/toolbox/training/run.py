@@ -10,6 +10,7 @@ from udbm_plugin.errors import UdbmError
 from udbm_plugin.evaluation.scores import Row
 from udbm_plugin.evaluation.tables import as_text, run_table
 from udbm_plugin.inference.checkpoint import read_checkpoint, weights_of, write_checkpoint
+from udbm_plugin.inference.hardware import keep_freed_memory
 from udbm_plugin.inference.restorer import Restorer
 from udbm_plugin.toolbox import distributed
 from udbm_plugin.toolbox.assembly import load_initial, load_unchanged
@@ -66,6 +67,8 @@ class TrainingRun:
     def begin(self) -> None:
         """Start listening for signals, and make up for a validation that the last process did not finish."""
         self.interruption.listen()
+        if self.trainer.device.type == "cpu":
+            keep_freed_memory()
         if self.trainer.span is not None and self.trainer.iteration % self.options.val.val_freq == 0:
             self.validate()
         self.trainer.restart_clock()
