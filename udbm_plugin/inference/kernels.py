@@ -7,7 +7,6 @@ from torch import Tensor
 from udbm_plugin.archs.block import Affine
 from udbm_plugin.archs.layers import normalize
 
-
 _PACKED_PIXELS = 1024
 
 
