@@ -2,6 +2,7 @@
 
 import copy
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -72,6 +73,8 @@ class Trainer:
         optimizer = self.train.optim_g if last else self.train.optim_u or self.train.optim_g
         self.parallel = None
         if distributed.world_size() > 1:
+            # They differ only in dimensions of size 1, where channels-last strides are ambiguous.
+            warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
             self.parallel = DistributedDataParallel(
                 self.network, find_unused_parameters=self.options.find_unused_parameters
             )
