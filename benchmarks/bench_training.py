@@ -34,7 +34,7 @@ def _reference_seconds(bench: Bench, reference: Reference, stage: Stage, batch: 
     steps = iter(range(10**9))
 
     def step() -> None:
-        for a, b in zip(lq.split(20), hq.split(20), strict=True):  # the authors hold 20 samples a card
+        for a, b in zip(lq.split(10), hq.split(10), strict=True):  # as our options do
             t = torch.rand(len(a), device=bench.device)
             loss = (
                 reference.bridge_loss(a, b, t, torch.randn_like(a))

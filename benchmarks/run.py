@@ -14,6 +14,7 @@ from harness import Bench
 from udbm_plugin.inference.hardware import choose_device, has_native_bf16
 
 GROUPS = {
+    large: "none",  # first, while this process holds little memory
     inference: "the reference",
     sizes: "the reference",
     peers: "spandrel's class in fp32",
@@ -22,7 +23,6 @@ GROUPS = {
     startup: "`import torch`",
     metrics: "BasicSR's functions",
     samples: "`PairedImageDataset`, or for synthetic samples, decoding a real pair",
-    large: "none",
     activations: "none",
 }
 
