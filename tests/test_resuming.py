@@ -68,20 +68,20 @@ def wait_for(path, process):
 
 
 def test_real_signals_save_first_and_sigkill_loses_nothing(data_root, tmp_path):
-    longer = ["train:total_iter=40", "train:estimator_iter=16", "val:val_freq=10", "logger:save_checkpoint_freq=10"]
+    longer = ["train:total_iter=120", "train:estimator_iter=40", "val:val_freq=10", "logger:save_checkpoint_freq=10"]
     options, run = train_options(data_root), tmp_path / "experiments/run"
     arguments = command("train", tmp_path, options, *longer, "--auto_resume", "datasets:train:num_worker_per_gpu=2")
-    for number, after in ((signal.SIGINT, 10), (signal.SIGKILL, 20), (signal.SIGTERM, 30)):
+    for number, after in ((signal.SIGINT, 10), (signal.SIGKILL, 40), (signal.SIGTERM, 70)):
         (cwd := tmp_path / f"from {number}").mkdir()
         with subprocess.Popen(arguments, cwd=cwd, stderr=subprocess.DEVNULL, start_new_session=True) as process:
             wait_for(run / f"training_states/{after}.state", process)
-            time.sleep(0.2)
+            time.sleep(0.05)
             os.killpg(process.pid, number)  # the workers get it too
             assert process.wait(60) == (-9 if number == signal.SIGKILL else 128 + number)
         if number != signal.SIGKILL:
             assert f"Stopped after saving iteration {RunFolder(run).iterations()[-1]}." in log_of(run)
     execute(arguments)
-    assert_same_run(run, train(tmp_path / "unbroken", options, *longer), 40)
+    assert_same_run(run, train(tmp_path / "unbroken", options, *longer), 120)
 
 
 @pytest.mark.parametrize("victim", ["training_states/8.state", "models/net_g_8.pth"])

@@ -9,6 +9,7 @@ from support import GOLDEN, randomize
 from udbm_plugin import Restorer, UdbmError
 from udbm_plugin.cli import main
 from udbm_plugin.inference.checkpoint import read_checkpoint, weights_of, write_checkpoint
+from udbm_plugin.inference.export import export
 from udbm_plugin.inference.pipeline import Pipeline
 from udbm_plugin.inference.spec import ModelSpec
 
@@ -49,6 +50,18 @@ def test_the_onnx_graph_gives_the_golden_image_and_takes_any_size(model_file, tm
             np.abs(session.run(None, {"image": image.numpy(), "noise": noise.numpy()})[0] - expected.numpy()).max()
             < 1e-5
         )
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        {"type": "NAFNet", "width": 4, "enc_blk_nums": [1], "dec_blk_nums": [1]},
+        {"type": "Restormer", "dim": 4, "num_blocks": [1] * 4, "num_refinement_blocks": 1, "heads": [1, 2, 2, 2]},
+    ],
+    ids=["NAFNet", "Restormer"],
+)
+def test_the_baselines_export_to_onnx(network, tmp_path):
+    assert export(randomize(Pipeline(ModelSpec(network))), tmp_path / "model.onnx") < 1e-5
 
 
 class Payload:

@@ -45,8 +45,8 @@ class _ChannelAttention(nn.Module):
         q, k, v = pixels.reshape(batch, height * width, 3, len(self.temperature), -1).permute(2, 0, 3, 1, 4)
         # Scaling the small matrix of products is cheaper than normalising q and k.
         q_scale, k_scale = (z.square().sum(2, keepdim=True).float().clamp(min=1e-24).rsqrt() for z in (q, k))
-        weights = ((q.mT @ k) * q_scale.mT * k_scale * self.temperature).softmax(-1)
-        mixed = (v @ weights.mT.to(v.dtype)).transpose(1, 2).reshape(batch, height, width, channels)
+        weights = ((q.transpose(2, 3) @ k) * q_scale.transpose(2, 3) * k_scale * self.temperature).softmax(-1)
+        mixed = (v @ weights.transpose(2, 3).to(v.dtype)).transpose(1, 2).reshape(batch, height, width, channels)
         return self.project_out(mixed.permute(0, 3, 1, 2))
 
 

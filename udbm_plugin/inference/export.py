@@ -56,6 +56,8 @@ def export(pipeline: Pipeline, path: Path) -> float:
 
 def _export_onnx(pipeline: Pipeline, path: Path, check: dict[str, Tensor]) -> Tensor:
     """Write the graph, and return what onnxruntime makes of `check`, which has another size than the traced input."""
+    if pipeline.spec.uncertainty == "bayescap":
+        raise UdbmError("BayesCap needs the gamma function, which ONNX lacks. Export safetensors.")
     try:
         import onnx
         import onnxruntime
