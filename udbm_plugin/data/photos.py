@@ -177,7 +177,7 @@ def write_photo(path: Path, photo: Photo) -> None:
 
 
 def _write_png(file: BinaryIO, photo: Photo) -> None:
-    """Pillow cannot write 16-bit colour and takes three times as long. OpenCV cannot write grey with alpha."""
+    """Pillow cannot write 16-bit colour and is slower. OpenCV cannot write grey with alpha."""
     pixels = np.atleast_3d(photo.pixels)
     height, width, channels = pixels.shape
     rows = pixels.astype(pixels.dtype.newbyteorder(">"), order="C").reshape(height, -1).view(np.uint8)

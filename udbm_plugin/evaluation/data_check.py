@@ -58,13 +58,13 @@ def _thumbnail(image: np.ndarray) -> np.ndarray:
     return values / max(np.linalg.norm(values), 1e-6)
 
 
-def check_set(name: str, spec: SourceSpec, training: bool, optional: bool = False) -> SetCheck:
+def check_set(name: str, spec: SourceSpec, training: bool, absent: bool = False) -> SetCheck:
     """Pair and decode every file of a set."""
     path = spec.locations[0].folder.as_posix()
     result = SetCheck(
         name, training, published=next((n for end, n in PUBLISHED_COUNTS.items() if path.endswith(end)), ())
     )
-    if optional and not spec.locations[0].exists():
+    if absent:
         return result
     try:
         source = Source(spec, strict=False)

@@ -61,7 +61,7 @@ def plan(inputs: Sequence[Path], output: Path, as_png: bool = False, extras: Seq
         else:
             raise UdbmError(f"{given} does not exist. Check the path.")
         for name, source in entries.items():
-            if found.setdefault(name, source).resolve() != source.resolve():
+            if found.setdefault(name, source) != source and found[name].resolve() != source.resolve():
                 raise UdbmError(
                     f"{found[name]} and {source} would both become {output / name}. Give their folders instead."
                 )

@@ -36,7 +36,7 @@ class Conv:
     def _weight_for(self, x: Tensor) -> Tensor:
         """oneDNN packs plain weights in every call, which shows only on small maps, so those keep their packing.
 
-        It fits one shape only: going from one packed layout to another takes a hundred times as long.
+        It fits one shape only: going from one packed layout to another falls back to a very slow path.
         """
         shape, packed = x.shape, self._packed
         if shape[2] * shape[3] > _PACKED_PIXELS:

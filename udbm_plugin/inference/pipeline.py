@@ -82,6 +82,9 @@ class Pipeline(nn.Module):
     def is_ours(self) -> bool:
         return all(map(is_ours, self.children()))
 
+    def parameter_counts(self) -> dict[str, int]:
+        return {name: sum(p.numel() for p in network.parameters()) for name, network in self.named_children()}
+
     def trained_in(self, stage: Stage) -> nn.Module:
         return self.get_submodule("denoiser" if stage == "bridge" else stage)
 

@@ -128,7 +128,7 @@ class Restorer:
 
         tensor, back, visible = as_tensor(image)
         if visible is not None and chosen.equalize is None:  # a cut-out's hidden pixels are often black
-            chosen = replace(chosen, equalize=self.spec.equalize and low_light.is_dark(tensor[:, visible, None]))
+            chosen = replace(chosen, equalize=self.would_equalize(tensor[:, visible, None]))
         result = self._restore_batch(tensor, noise, progress, chosen)
         return Restoration(cast(ImageT, back(result.image)), result.uncertainty, result.equalized)
 
@@ -146,7 +146,7 @@ class Restorer:
             for image, first in zip(batch, noises, strict=True):
                 image = image.to(self.device, torch.float32, memory_format=torch.channels_last)
                 wanted = settings.equalize
-                equalized.append(self.spec.equalize and low_light.is_dark(image[0]) if wanted is None else wanted)
+                equalized.append(self.would_equalize(image[0]) if wanted is None else wanted)
                 lq = to_signed(low_light.equalize(image[0])[None] if equalized[-1] else image)
                 draw = self.noise_source(lq, settings.seed, first)
                 hq, u = self.pipeline.restore(run, lq, draw, settings.steps, settings.eta, adjust)
@@ -156,6 +156,10 @@ class Restorer:
                 maps.append(u)
         result = torch.cat(restored).to(images.device, images.dtype).contiguous().view(images.shape)
         return Restoration(result, torch.cat(maps).to(images.device), tuple(equalized))
+
+    def would_equalize(self, image: Tensor) -> bool:
+        """The default choice for a 3×H×W image: only a dark one, and only for a model that was trained that way."""
+        return self.spec.equalize and low_light.is_dark(image)
 
     def noise_source(self, like: Tensor, seed: int, first: Tensor | None = None) -> Callable[[], Tensor]:
         """Standard normal draws for one image. They come from the CPU, so that every device gives the same result."""

@@ -150,7 +150,7 @@ def load_unchanged(options: Options, checkpoint: Checkpoint) -> Pipeline:
 def model_to_measure(file: Path, overrides: Sequence[str]) -> Pipeline:
     """The model of any options file, whatever its model_type. Without a checkpoint its weights are random."""
     raw = read_options(file)
-    list(apply_overrides(raw, overrides))
+    apply_overrides(raw, overrides)
     weights = (raw.get("path") or {}).get("pretrain_network_g")
     kept = {key: raw.get(key) for key in ("name", "model_type", "network_g", "network_u", "bridge")}
     try:
@@ -159,7 +159,3 @@ def model_to_measure(file: Path, overrides: Sequence[str]) -> Pipeline:
         raise UdbmError(f"Correct these options in {file}: {error}") from error
     stored = read_checkpoint(weights).spec if weights and options.network_g is None else None
     return Pipeline(describe_model(options, stored))
-
-
-def count_parameters(pipeline: Pipeline) -> dict[str, int]:
-    return {name: sum(p.numel() for p in network.parameters()) for name, network in pipeline.named_children()}

@@ -12,7 +12,6 @@ import torch
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.registries import registered
 from udbm_plugin.toolbox import distributed
-from udbm_plugin.toolbox.assembly import count_parameters
 from udbm_plugin.toolbox.datasets import AiODataset
 from udbm_plugin.toolbox.loader import Batches, TrainLoader
 from udbm_plugin.toolbox.options.datasets import ScoredSet
@@ -63,7 +62,7 @@ def prepare(args: argparse.Namespace, home: Path, is_train: bool) -> Prepared:
         run.notes.append((WARNING, f"Using one of {gpus} GPUs. For all, start with torchrun and --launcher pytorch."))
     if ours:
         run.model = model_class(opt, resumed)
-        sizes = ", ".join(f"{name} {count:,}" for name, count in count_parameters(run.model.pipeline).items())
+        sizes = ", ".join(f"{name} {count:,}" for name, count in run.model.pipeline.parameter_counts().items())
         run.notes.append((INFO, f"Parameters: {sizes}."))
     if is_train:
         _prepare_training(run)

@@ -42,7 +42,7 @@ class ScoringRun:
             self._report()
 
     def _report(self) -> None:
-        sampling = self.options.val.model_dump(include={"steps", "eta", "seed", "tlc"})
+        sampling = self.options.val.sampling
         run = RunScores(
             name=self.options.name,
             weights=self.weights,

@@ -57,7 +57,7 @@ class Validator:
             return result, None
         ours = isinstance(dataset, AiODataset)
         positions = spread(len(dataset), None if ours else entry.max_images)
-        files = png_names([dataset.source.name(row) for row in dataset.rows]) if ours else None
+        files = png_names([dataset.source.name(row) for row in dataset.rows]) if ours and val.save_img else None
         samples = spread(len(positions), SAMPLES_PER_SET) if self.strict else []
         share = range(distributed.rank(), len(positions), distributed.world_size())
         picture, restored_all = None, True
@@ -71,7 +71,7 @@ class Validator:
 
         def restore() -> Iterator[_Restored]:
             nonlocal picture, restored_all
-            settings = val.model_dump(include={"steps", "eta", "seed", "tlc"})
+            settings = val.sampling
             for position, item in zip(share, in_order(read, share, helpers(restorer.device.type, 1)), strict=True):
                 if stopping():
                     return

@@ -32,11 +32,11 @@ def count_macs(pipeline: Pipeline, side: int = 256) -> dict[nn.Module, int]:
 
 def analyze_cost(restorer: Restorer, repeats: int = 5) -> Analysis:
     """As in Table 1: multiply-adds at 256² and latency at 512²."""
-    macs = count_macs(restorer.pipeline)
+    macs, parameters = count_macs(restorer.pipeline), restorer.pipeline.parameter_counts()
     rows: list[dict[str, Any]] = [
         {
             "network": name,
-            "parameters": sum(p.numel() for p in net.parameters()),
+            "parameters": parameters[name],
             "GMACs at 256": macs.get(net, 0) / 1e9,
         }
         for name, net in restorer.pipeline.named_children()

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from udbm_plugin.data.equalize import equalize, is_dark
+from udbm_plugin.data.equalize import equalize
 from udbm_plugin.data.images import encode
 from udbm_plugin.evaluation.analysis import Analysis, require_bridge
 from udbm_plugin.evaluation.metrics import psnr
@@ -20,7 +20,7 @@ from udbm_plugin.inference.restorer import Restorer
 def analyze_perturbations(restorer: Restorer, photo: np.ndarray, target: np.ndarray | None = None) -> Analysis:
     require_bridge(restorer)
     pipeline, image = restorer.pipeline, to_tensor(photo).to(restorer.device)
-    image = equalize(image) if restorer.spec.equalize and is_dark(image) else image
+    image = equalize(image) if restorer.would_equalize(image) else image
     lq = to_signed(image)[None]
     noise = restorer.noise_source(lq, seed=1)()
     with restorer.runner.session() as run:

@@ -22,7 +22,7 @@ def load_options(
 ) -> Options | HostOptions:
     """`is_train` adds the checks for train.py or test.py. Relative paths not found here are tried in `home`."""
     raw = read_options(path)
-    added = list(apply_overrides(raw, overrides))
+    added = apply_overrides(raw, overrides)
     if home is not None:
         _anchor_paths(raw, home)
     problems = list(_drop_null_entries(raw))

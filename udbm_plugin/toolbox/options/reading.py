@@ -1,7 +1,7 @@
 """From a YAML file and `--force_yml` to one plain dict, without running any code."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -126,8 +126,9 @@ def _override_value(key: str, text: str, entry: str) -> Any:
     return _parse(text, f"--force_yml {entry}") if plain else text
 
 
-def apply_overrides(options: dict[str, Any], overrides: Sequence[str]) -> Iterator[tuple[list[str], list[str]]]:
-    """Apply `a:b=value` entries. Yields the path of each key that this added, and the keys that were beside it."""
+def apply_overrides(options: dict[str, Any], overrides: Sequence[str]) -> list[tuple[list[str], list[str]]]:
+    """Apply `a:b=value` entries. Returns the path of each key that this added, with the keys beside it."""
+    added = []
     for entry in overrides:
         path, equals, text = entry.partition("=")
         keys = [key.strip() for key in path.split(":")]
@@ -136,7 +137,7 @@ def apply_overrides(options: dict[str, Any], overrides: Sequence[str]) -> Iterat
         section = options
         for depth, key in enumerate(keys, 1):
             if key not in section:
-                yield keys[:depth], list(section)
+                added.append((keys[:depth], list(section)))
             if depth == len(keys):
                 was_section, section[key] = (
                     isinstance(section.get(key), dict),
@@ -150,3 +151,4 @@ def apply_overrides(options: dict[str, Any], overrides: Sequence[str]) -> Iterat
             elif not isinstance(section[key], dict):
                 raise UdbmError(f"--force_yml {entry}: '{key}' is a value, not a section. Set it whole.")
             section = section[key]
+    return added

@@ -179,6 +179,11 @@ class Validation(Section):
     cuda_graphs: bool = False
     """In test.py on a GPU, replay the kernels of repeated image sizes."""
 
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """The keywords for `Restorer`."""
+        return self.model_dump(include={"steps", "eta", "seed", "tlc"})
+
 
 class Wandb(Section):
     """`logger.wandb`"""

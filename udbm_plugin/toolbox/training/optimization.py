@@ -61,7 +61,7 @@ class LearningRate:
 
 class Optimization:
     def __init__(self, network: nn.Module, options: Optimizer, train: Training, steps: int, with_ema: bool) -> None:
-        self.network, self.train = network, train
+        self.train = train
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         arguments = options.model_dump(exclude={"type"}, exclude_none=True)
         self.optimizer = getattr(torch.optim, options.type)(self.parameters, fused=True, **arguments)
