@@ -38,6 +38,7 @@ def pair_set(name, **more):
 
 
 METRICS = {"psnr": {"type": "udbm_psnr"}, "ssim": {"type": "udbm_ssim"}}
+FAST = ["train:optim_g:type=Muon", "train:state_rate=0.1", "datasets:train:mosaic=2", "datasets:train:cache_mb=1"]
 
 
 def train_options(data_root, **changes):

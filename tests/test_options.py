@@ -27,6 +27,11 @@ def test_the_main_file_is_the_papers_recipe():
     assert [name for name, task in tasks.items() if task.equalize] == ["low_light"]
 
 
+def test_a_mosaic_must_divide_the_crop():
+    with pytest.raises(UdbmError, match="gt_size 256 is not a multiple of mosaic 3"):
+        load_options(LARGE, ["datasets:train:mosaic=3"])
+
+
 def test_all_mistakes_are_reported_at_once_with_the_nearest_key():
     mistakes = {
         "train:totl_iter=5": "train.totl_iter: unknown key. Did you mean 'total_iter'?",
@@ -34,6 +39,7 @@ def test_all_mistakes_are_reported_at_once_with_the_nearest_key():
         "train:precision=fp16": "train.precision: Input should be 'auto', 'fp32' or 'bf16', not 'fp16'",
         "path:pretrained_network_g=x": "Did you mean 'pretrain_network_g'?",
         "datasets:train:gt_size=-1": "datasets.train.gt_size: Input should be greater than 0",
+        "train:state_rate=2": "train.state_rate: Input should be less than or equal to 1",
         "datasets:train:tasks:rain:equalise=true": "tasks.rain.equalise: unknown key. Did you mean 'equalize'?",
         "network_g:widht=3": "Did you mean 'width'?",
         "bridge:schedule:lamda_b=3": "Did you mean 'lambda_b'?",

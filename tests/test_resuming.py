@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pytest
-from support import assert_same, assert_same_run, command, execute, load, load_state, log_of, train, train_options
+from support import FAST, assert_same, assert_same_run, command, execute, load, load_state, log_of, train, train_options
 
 from udbm_plugin import UdbmError
 from udbm_plugin.toolbox.training import run as run_module
@@ -58,6 +58,15 @@ def test_a_run_that_dies_anywhere_resumes_bit_for_bit(unbroken, data_root, tmp_p
         tmp_path, train_options(data_root), *SCHEDULE, "--auto_resume", "datasets:train:num_worker_per_gpu=1"
     )
     assert_same_run(resumed, unbroken)
+
+
+def test_muon_resumes_bit_for_bit_and_cannot_be_swapped_in_a_stage(data_root, tmp_path):
+    options = train_options(data_root)
+    whole = train(tmp_path / "whole", options, *FAST)
+    train(tmp_path, options, *FAST, "train:total_iter=6")
+    with pytest.raises(UdbmError, match="cannot change to or from Muon"):
+        train(tmp_path, options, "--auto_resume")
+    assert_same_run(train(tmp_path, options, *FAST, "--auto_resume"), whole)
 
 
 def wait_for(path, process):

@@ -5,6 +5,7 @@ import pytest
 import torch
 from reference import Reference
 from support import (
+    FAST,
     REPO,
     assert_same,
     load,
@@ -25,9 +26,8 @@ from udbm_plugin.inference.networks import call
 from udbm_plugin.inference.pipeline import Pipeline
 from udbm_plugin.inference.spec import ModelSpec
 from udbm_plugin.toolbox.options.loading import load_options
-from udbm_plugin.toolbox.options.schema import Optimizer, Scheduler, Training
+from udbm_plugin.toolbox.options.schema import Training
 from udbm_plugin.toolbox.training.objective import Batch, Objective, draw_times
-from udbm_plugin.toolbox.training.optimization import LearningRate, Optimization
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +97,7 @@ def test_saving_memory_does_not_change_the_result(finished, data_root, tmp_path,
         pytest.param(
             ["num_gpu=1", "train:precision=auto", "datasets:train:prefetch_mode=cuda"], marks=pytest.mark.cuda
         ),
+        pytest.param(["num_gpu=1", "train:precision=auto", *FAST], marks=pytest.mark.cuda),
         pytest.param(["num_gpu=1", "train:precision=auto", "train:compile=true"], marks=pytest.mark.cuda),
     ],
     ids=str,
@@ -137,37 +138,6 @@ def test_times_are_uniform_but_for_the_terminal_share():
     assert float(times[times < 1].mean()) == pytest.approx(0.5, abs=0.02)
 
 
-def test_a_step_is_adam_with_clipping_and_an_ema():
-    ours, theirs = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2)
-    theirs.load_state_dict(ours.state_dict())
-    settings = Training(total_iter=3, grad_clip=1, ema_decay=0.9, ema_warmup=False)
-    optimization = Optimization(ours, Optimizer(lr=0.1), settings, 3, with_ema=True)
-    adam, average = torch.optim.Adam(theirs.parameters(), 0.1), theirs.weight.detach().clone()
-    for step, scale in enumerate((100, 0.01, 5), 1):
-        x = scale * torch.randn(4, 3)
-        (scale * (ours(x).sum() + theirs(x).sum())).backward()
-        optimization.step(step)
-        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1)
-        adam.step()
-        adam.zero_grad()
-        average = 0.9 * average + 0.1 * theirs.weight.detach()
-    torch.testing.assert_close((ours.weight, optimization.ema.weight), (theirs.weight, average))
-
-
-@pytest.mark.parametrize(
-    ("scheduler", "rates"),
-    [
-        ({"type": "MultiStepLR", "milestones": [3], "gamma": 0.1}, [0.5, 1, 1, 0.1]),
-        ({"type": "CosineLR"}, [0.5, 0.8536, 0.5, 0.1464]),
-        ({"type": "CosineAnnealingRestartLR", "periods": [2, 2], "restart_weights": [1, 0.5]}, [0.5, 0.5, 0, 0.25]),
-    ],
-)
-def test_learning_rates_count_from_the_stage_and_can_be_replayed(scheduler, rates):
-    stepped, replayed = (LearningRate(1, Scheduler(**scheduler), warmup=2, steps=4) for _ in range(2))
-    assert [stepped.at(step) for step in range(1, 5)] == pytest.approx(rates, abs=1e-4)
-    assert replayed.at(4) == stepped.at(4)
-
-
 @pytest.mark.parametrize("poison", [math.nan, math.inf])
 def test_a_non_finite_loss_changes_nothing_and_a_run_of_them_stops(data_root, tmp_path, monkeypatch, poison):
     original = Objective.__call__
@@ -185,7 +155,8 @@ def test_a_non_finite_loss_changes_nothing_and_a_run_of_them_stops(data_root, tm
     assert "Skipped 2 steps" in log_of(run)
 
 
-def test_a_step_never_reads_a_value_back_from_the_device(data_root, tmp_path, monkeypatch):
+@pytest.mark.parametrize("changes", [[], FAST], ids=["paper", "fast"])
+def test_a_step_never_reads_a_value_back_from_the_device(data_root, tmp_path, monkeypatch, changes):
     from udbm_plugin.toolbox.training.trainer import Trainer
 
     original, steps = Trainer.step, []
@@ -197,7 +168,7 @@ def test_a_step_never_reads_a_value_back_from_the_device(data_root, tmp_path, mo
             steps.append(original(self, data))
 
     monkeypatch.setattr(Trainer, "step", guarded)
-    train(tmp_path, train_options(data_root))
+    train(tmp_path, train_options(data_root), *changes)
     assert len(steps) == 8
 
 

@@ -33,7 +33,13 @@ class UDBMArch(UNet):
             Sinusoid(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, 4 * width)
         )
         if zero_init:
-            self.start_at_zero(noisy_channels=3)
+            self.start_at_zero()
+            self.state_weights.zero_()
+
+    @property
+    def state_weights(self) -> Tensor:
+        """A view of the weights that the first layer gives x_t."""
+        return self.intro.weight.detach()[:, :3]
 
     def embed(self, time: Tensor | None) -> Tensor:
         if time is None:

@@ -84,12 +84,9 @@ class UNet(nn.Module):
         step = channels // self.width
         return None if window is None else (max(1, window[0] // step), max(1, window[1] // step))
 
-    def start_at_zero(self, noisy_channels: int = 0) -> None:
-        """Zero `ending`, and the weights that `intro` gives its first `noisy_channels` inputs."""
-        with torch.no_grad():
-            self.intro.weight[:, :noisy_channels] = 0
-            for parameter in self.ending.parameters():
-                parameter.zero_()
+    def start_at_zero(self) -> None:
+        for parameter in self.ending.parameters():
+            nn.init.zeros_(parameter)
 
 
 def count_children(weights: dict[str, Any], prefix: str) -> int:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
+from udbm_plugin.data.crops import Cropper
 from udbm_plugin.data.randomness import rng_for
 from udbm_plugin.data.sources import Source
 from udbm_plugin.errors import UdbmError
@@ -51,6 +51,8 @@ class Task:
     name: str
     source: Source
     ratio: int
+    whole_image: bool = False
+    """Degrade and equalise before the crop, not after it."""
 
 
 class Sample(NamedTuple):
@@ -62,41 +64,44 @@ class Sample(NamedTuple):
 
 
 class TaskMix:
-    def __init__(self, tasks: Sequence[Task], size: int, seed: int, hflip: bool = True, rotate: bool = False) -> None:
-        self.tasks, self.size, self.seed, self.hflip, self.rotate = tasks, size, seed, hflip, rotate
+    def __init__(self, tasks: Sequence[Task], crop: Cropper, seed: int, cache_bytes: int = 0) -> None:
+        self.tasks, self.crop, self.seed = tasks, crop, seed
+        self._cache: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
+        self._room = cache_bytes
         self.cycle = Cycle([task.ratio for task in tasks])
         self._passes = [Passes(len(task.source), seed, "order", task.name) for task in tasks]
         self._reported: set[tuple[int, int]] = set()
 
     def __getitem__(self, counter: int) -> Sample:
         number, position = self.cycle[counter]
-        source, rng = self.tasks[number].source, rng_for(self.seed, "sample", counter)
-        row = self._passes[number][position]
+        task, rng = self.tasks[number], rng_for(self.seed, "sample", counter)
+        source, row = task.source, self._passes[number][position]
         for attempt in range(1, MAX_BAD_IN_A_ROW + 1):
             try:
-                lq, gt = source.read(row)
+                lq, gt = self._read(number, row)
                 break
             except UdbmError as error:
                 if attempt == MAX_BAD_IN_A_ROW:
-                    name = self.tasks[number].name
-                    raise UdbmError(f"{attempt} pairs in a row of the task '{name}' are unusable. {error}") from error
+                    raise UdbmError(
+                        f"{attempt} pairs in a row of the task '{task.name}' are unusable. {error}"
+                    ) from error
                 if (number, row) not in self._reported:
                     self._reported.add((number, row))
                     logging.getLogger("basicsr").error("Training on another pair instead. %s", error)
                 row = (row + int(rng.integers(1, max(len(source), 2)))) % len(source)
-        assert gt is not None
-        lq, gt = self._crop([lq, gt], rng)
-        return Sample(source.prepare(lq, rng), gt, number, row)
+        if task.whole_image and source.spec.degrade:
+            lq = source.prepare(lq, rng)
+        lq, gt = self.crop([lq, gt], rng)
+        return Sample(lq if task.whole_image else source.prepare(lq, rng), gt, number, row)
 
-    def _crop(self, images: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
-        """The same random crop and flips of each image. One smaller than the crop is mirrored to fill it."""
-        top, left = (int(rng.integers(max(side - self.size, 0) + 1)) for side in images[0].shape[:2])
-        mirror, upend, transpose = rng.random(3) < 0.5
-        crops = []
-        for image in images:
-            crop = image[top : top + self.size, left : left + self.size]
-            crop = cv2.copyMakeBorder(crop, 0, self.size - len(crop), 0, self.size - crop.shape[1], cv2.BORDER_REFLECT)
-            crop = cv2.flip(crop, 1) if self.hflip and mirror else crop
-            crop = cv2.flip(crop, 0) if self.rotate and upend else crop
-            crops.append(cv2.transpose(crop) if self.rotate and transpose else crop)
-        return crops
+    def _read(self, number: int, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """A pair with the work done that is the same in every pass. The first that fit stay in memory."""
+        if (number, row) in self._cache:
+            return self._cache[number, row]
+        task = self.tasks[number]
+        lq, gt = (task.source.whole if task.whole_image and not task.source.spec.degrade else task.source.read)(row)
+        assert gt is not None
+        if (size := gt.nbytes * (1 if lq is gt else 2)) <= self._room:
+            self._cache[number, row] = lq, gt
+            self._room -= size
+        return lq, gt

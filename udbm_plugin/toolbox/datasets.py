@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.utils.data import Dataset
 
+from udbm_plugin.data.crops import Cropper
 from udbm_plugin.data.mix import Task, TaskMix
 from udbm_plugin.data.sources import Source, spread
 from udbm_plugin.errors import UdbmError
@@ -28,8 +29,12 @@ class AiODataset(Dataset):
         self.mix: TaskMix | None = None
         if opt["phase"] == "train":
             train = MixedSet.model_validate(opt)
-            tasks = [Task(name, Source(task.source(train)), task.ratio) for name, task in train.tasks.items()]
-            self.mix = TaskMix(tasks, train.gt_size, train.seed, train.use_hflip, train.use_rot)
+            tasks = [
+                Task(name, Source(task.source(train)), task.ratio, task.whole_image)
+                for name, task in train.tasks.items()
+            ]
+            crop = Cropper(train.gt_size, train.use_hflip, train.use_rot, train.mosaic)
+            self.mix = TaskMix(tasks, crop, train.seed, train.cache_mb * 2**20)
             self.sources = {task.name: task.source for task in tasks}
         else:
             scored = ScoredSet.model_validate(opt)

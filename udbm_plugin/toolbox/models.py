@@ -44,7 +44,7 @@ class RestorationModel(BaseModel):
         self.training.step(self.data)
 
     def get_current_learning_rate(self) -> list[float]:
-        return [group["lr"] for group in self.training.trainer.optimization.optimizer.param_groups]
+        return [group["lr"] for group in self.training.trainer.optimization.optimizers[0].param_groups]
 
     def get_current_log(self) -> dict[str, Any]:
         return {"progress": self.training.trainer.report()}

@@ -107,6 +107,8 @@ class TaskOptions(Images):
 
     ratio: Annotated[int, Field(gt=0, le=10_000)] = 1
     """The task's share of every batch, relative to the others."""
+    whole_image: bool = False
+    """Degrade and equalise the image before the crop, as tests do. By default only the crop is, which is faster."""
 
     @model_validator(mode="after")
     def _trainable(self) -> "TaskOptions":
@@ -180,7 +182,17 @@ class MixedSet(Loading, OurSet):
     """Mirror half of the crops."""
     use_rot: bool = False
     """Also flip upside down and transpose."""
+    mosaic: PositiveInt = 1
+    """Join each crop from n×n tiles, one from each part of the image, so that its means are closer to the image's."""
+    cache_mb: NonNegativeInt = 0
+    """Keep this many MiB of decoded images in each loader process. The result does not depend on it."""
     seed: int = 0
+
+    @model_validator(mode="after")
+    def _whole_tiles(self) -> "MixedSet":
+        if self.gt_size % self.mosaic:
+            raise ValueError(f"gt_size {self.gt_size} is not a multiple of mosaic {self.mosaic}. Change either.")
+        return self
 
 
 class ScoredSet(Scored, Images, OurSet):

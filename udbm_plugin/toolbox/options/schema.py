@@ -89,12 +89,13 @@ class Paths(Section):
 class Optimizer(Section):
     """`train.optim_g`, `train.optim_u`"""
 
-    type: Literal["Adam", "AdamW"] = "Adam"
+    type: Literal["Adam", "AdamW", "Muon"] = "Adam"
+    """`Muon` takes the convolutions that mix features, and leaves the other weights to Adam at the same rate."""
     lr: PositiveFloat = 8e-5
     betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (0.9, 0.999)
     eps: PositiveFloat = 1e-8
     weight_decay: NonNegativeFloat | None = None
-    """Defaults to torch's: 0 for Adam and 0.01 for AdamW."""
+    """Defaults to torch's: 0 for Adam and 0.01 for AdamW. Muon's is decoupled, 0 by default, and spares Adam's weights."""
     amsgrad: bool = False
 
 
@@ -137,6 +138,9 @@ class Training(Section):
     """BasicSR's `PerceptualLoss`, on [0, 1] images in the last stage."""
     terminal_share: Share = 0
     """The share of each batch drawn at t = 1, where one-step inference runs."""
+    state_rate: Share = 1
+    """The learning rate of the weights that `UDBMArch` gives x_t, as a share of the others'. A low one keeps the
+    bridge's noise out of a short run's results."""
     precision: Precision = "auto"
     """`auto` is bf16 autocast for our archs on hardware with native bf16, else fp32."""
     activation_checkpointing: bool = False

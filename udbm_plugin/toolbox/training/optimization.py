@@ -9,8 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from udbm_plugin.archs import UDBMArch
 from udbm_plugin.errors import UdbmError, suggest
+from udbm_plugin.inference.hardware import choose_dtype
 from udbm_plugin.toolbox.options.schema import Optimizer, Scheduler, Training
+from udbm_plugin.toolbox.training.muon import Muon, hidden_matrices
 
 
 class LearningRate:
@@ -59,38 +62,59 @@ class LearningRate:
         return self.base * step / self.warmup if step < self.warmup else rate
 
 
+def _build_optimizers(network: nn.Module, options: Optimizer, precision: str) -> list[Any]:
+    """Adam or AdamW, and after it Muon if that takes some of the weights."""
+    matrices = hidden_matrices(network) if options.type == "Muon" else []
+    taken = set(matrices)
+    rest = [parameter for parameter in network.parameters() if parameter.requires_grad and parameter not in taken]
+    arguments = options.model_dump(exclude={"type"}, exclude_none=True)
+    if options.type != "Muon":
+        return [getattr(torch.optim, options.type)(rest, fused=True, **arguments)]
+    adam = torch.optim.Adam(rest, fused=True, **{**arguments, "weight_decay": 0})
+    if not matrices:
+        return [adam]
+    dtype = choose_dtype(precision, matrices[0].device, known_safe=True)
+    return [adam, Muon(matrices, options.lr, options.weight_decay or 0, dtype)]
+
+
 class Optimization:
     def __init__(self, network: nn.Module, options: Optimizer, train: Training, steps: int, with_ema: bool) -> None:
         self.train = train
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        arguments = options.model_dump(exclude={"type"}, exclude_none=True)
-        self.optimizer = getattr(torch.optim, options.type)(self.parameters, fused=True, **arguments)
+        self.optimizers = _build_optimizers(network, options, train.precision)
+        self._slowed = network.state_weights if isinstance(network, UDBMArch) and train.state_rate < 1 else None
         self.rate = LearningRate(options.lr, train.scheduler, train.warmup_iter, steps)
         self.ema = copy.deepcopy(network).eval() if with_ema and train.ema_decay > 0 else None
         if self.ema is not None:
             self._averages: list[Tensor] = [p for p in self.ema.parameters() if p.requires_grad]
             self._buffers = list(zip(self.ema.buffers(), network.buffers(), strict=True))
 
-    def load(self, saved: dict[str, Any]) -> None:
-        """Take a saved optimiser's moments. Its settings stay those of the options."""
-        if saved["param_groups"][0]["amsgrad"] != self.optimizer.defaults["amsgrad"]:
+    def load(self, states: list[dict[str, Any]]) -> None:
+        """Take the saved optimisers' moments. Their settings stay those of the options."""
+        if len(states) != len(self.optimizers):
+            raise UdbmError("The optimiser cannot change to or from Muon in the middle of a stage. Set it as it was.")
+        if states[0]["param_groups"][0]["amsgrad"] != self.optimizers[0].defaults["amsgrad"]:
             raise UdbmError("amsgrad cannot change in the middle of a stage. Set it as it was.")
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": saved["state"]})
-        self.optimizer.param_groups[0]["lr"] = saved["param_groups"][0]["lr"]  # until the next step sets it
+        for optimizer, saved in zip(self.optimizers, states, strict=True):
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": saved["state"]})
+            optimizer.param_groups[0]["lr"] = saved["param_groups"][0]["lr"]  # until the next step sets it
 
     @torch.no_grad()
     def step(self, step: int) -> Tensor:
         """Clip, step and average. Returns 1 if the gradient was not finite and nothing was changed, else 0."""
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.rate.at(step)
         norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None], foreach=True)
         skipped = (~norm.isfinite()).float()
-        # The fused kernel reads these two on the device, as it does for a GradScaler.
-        self.optimizer.found_inf = skipped
-        if self.train.grad_clip is not None:
-            self.optimizer.grad_scale = ((norm + 1e-6) / self.train.grad_clip).clamp(min=1)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        before = None if self._slowed is None else self._slowed.clone()
+        for optimizer in self.optimizers:
+            optimizer.param_groups[0]["lr"] = self.rate.at(step)
+            # The fused kernel reads these two on the device, as it does for a GradScaler.
+            optimizer.found_inf = skipped
+            if self.train.grad_clip is not None:
+                optimizer.grad_scale = ((norm + 1e-6) / self.train.grad_clip).clamp(min=1)
+            optimizer.step()
+            optimizer.zero_grad()
+        if self._slowed is not None and before is not None:
+            self._slowed.lerp_(before, 1 - self.train.state_rate)
         if self.ema is not None:
             decay = min(self.train.ema_decay, (1 + step) / (10 + step) if self.train.ema_warmup else 1)
             # After a skipped step this moves towards weights that are still finite.

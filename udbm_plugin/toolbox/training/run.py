@@ -58,7 +58,7 @@ class TrainingRun:
                 "Restore train.estimator_iter and train.global_batch, or start a new run from its weights."
             )
         trainer.enter(span)
-        trainer.optimization.load(state["optimizers"][0])
+        trainer.optimization.load(state["optimizers"])
         if trainer.optimization.ema is not None:
             read_checkpoint(resumed.weights).load_into(trainer.averaged().stored)
         if resumed.folder.root.resolve() == self.folder.root.resolve():
@@ -109,7 +109,7 @@ class TrainingRun:
             {
                 "epoch": 0,
                 "iter": trainer.iteration,
-                "optimizers": [trainer.optimization.optimizer.state_dict()],
+                "optimizers": [optimizer.state_dict() for optimizer in trainer.optimization.optimizers],
                 "schedulers": [],
                 "stage": trainer.span.stage,
                 "stage_start": trainer.span.start,

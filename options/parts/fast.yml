@@ -1,0 +1,14 @@
+# What makes a short run learn (docs/study.md). Lay it over recipe.yml.
+network_u: {type: UncertaintyArch, zero_init: true}
+network_g: {type: UDBMArch, zero_init: true}
+
+datasets:
+  train: {mosaic: 2}
+
+train:
+  optim_g: {type: Muon, lr: 4e-3}
+  scheduler: {type: CosineLR, eta_min: 1e-5}
+  warmup_iter: 50
+  ema_decay: 0.99
+  terminal_share: 0.5
+  state_rate: 0.02
