@@ -1,0 +1,7 @@
+base: [published.yml, parts/fast.yml]
+name: fast
+datasets:
+  train:
+    tasks:
+      low_light: {whole_image: true}
+      clean: {ratio: 2, dataroot_gt: train/clean, degrade: clean}
