@@ -26,6 +26,11 @@ class Run:
     steps: int = 1000
     """Of both stages, of which the estimator gets a sixth."""
 
+    @property
+    def settings(self) -> list[str]:
+        estimator = 0 if self.file == "nafnet" else self.steps // 6
+        return [f"train:total_iter={self.steps}", f"train:estimator_iter={estimator}", *self.overrides]
+
 
 SLOWER, FP32 = ("train:optim_g:lr=1e-3",), ("train:precision=fp32",)
 RUNS = {
@@ -69,8 +74,7 @@ def scores_of(run: Run, seed: int, data: Path, output: Path) -> RunScores:
     scores = output / "results" / name / SCORES_FILE
     if not scores.exists():
         common = ["--force_yml", f"name={name}", f"data_root={data}"]
-        budget = [f"train:total_iter={run.steps}", f"train:estimator_iter={run.steps // 6 * (run.file != 'nafnet')}"]
-        settings = [f"manual_seed={seed}", f"path:experiments_root={output}", *budget, *run.overrides]
+        settings = [f"manual_seed={seed}", f"path:experiments_root={output}", *run.settings]
         _basicsr("train", run.file, "--auto_resume", *common, *settings)
         weights = f"path:pretrain_network_g={output / name / 'models' / 'net_g_latest.pth'}"
         sets = "validate" if data.name == "tune" else "test"

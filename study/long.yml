@@ -1,18 +1,14 @@
-# One model in under 90 minutes on one core.
-base: fast.yml
+# udbm_fast.yml on the study's data.
+base: [fast.yml, udbm_fast.yml]
 name: long
-
-network_g: {width: 24}
+data_root: datasets/study/final
 
 datasets:
+  val: ~
   train:
-    gt_size: 80
+    num_worker_per_gpu: 0
     tasks:
+      own: ~
       heavy_rain: {ratio: 7}
       haze: {ratio: 5}
-
-train:
-  total_iter: 17000
-  estimator_iter: 500
-  optim_g: {lr: 2e-3, weight_decay: 0.1}
-  ema_decay: 0.998
+      clean: {ratio: 2, dataroot_gt: train/clean}

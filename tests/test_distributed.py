@@ -6,6 +6,7 @@ import subprocess
 import pytest
 import torch
 from support import (
+    FAST,
     assert_same,
     command,
     execute,
@@ -29,9 +30,10 @@ from udbm_plugin.toolbox.training.states import RunFolder
 SHARES = ["train:global_batch=5", "datasets:train:batch_size_per_gpu=2"]
 
 
-def test_two_ranks_train_as_one_process_does(data_root, tmp_path):
-    execute(command("train", tmp_path, train_options(data_root), *SHARES, ranks=2))
-    two, one = tmp_path / "experiments/run", train(tmp_path / "one", train_options(data_root), *SHARES)
+@pytest.mark.parametrize("changes", [SHARES, SHARES + FAST], ids=["adam", "fast"])
+def test_two_ranks_train_as_one_process_does(data_root, tmp_path, changes):
+    execute(command("train", tmp_path, train_options(data_root), *changes, ranks=2))
+    two, one = tmp_path / "experiments/run", train(tmp_path / "one", train_options(data_root), *changes)
     assert_same(load(two), load(one), 2e-5)
     assert_same(load_state(two)["best"], load_state(one)["best"], 1e-3)
 

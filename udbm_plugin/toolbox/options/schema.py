@@ -95,7 +95,7 @@ class Optimizer(Section):
     betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (0.9, 0.999)
     eps: PositiveFloat = 1e-8
     weight_decay: NonNegativeFloat | None = None
-    """Defaults to torch's: 0 for Adam and 0.01 for AdamW. Muon's is decoupled, 0 by default, and spares Adam's weights."""
+    """By default 0.01 for AdamW, and otherwise 0. Muon's is decoupled, and spares the weights left to Adam."""
     amsgrad: bool = False
 
 
