@@ -50,6 +50,7 @@ RUNS = {
     ],
     "tune": [
         Run("Published", "published"),
+        *(Run(f"Published, at {rate}", "published", (f"train:optim_g:lr={rate}",)) for rate in ("2e-3", "4e-3")),
         Run("Fast", "fast"),
         Run("Without zero_init", "fast", ("network_g:zero_init=false", "network_u:zero_init=false")),
         Run("Without terminal_share", "fast", ("train:terminal_share=0",)),
