@@ -69,6 +69,12 @@ def test_whole_image_crops_what_a_test_would_be_given(data_root, kind):
     assert np.array_equal(sample.lq, expected[top : top + 16, left : left + 16])
 
 
+def test_blur_does_not_cross_the_seams_of_a_mosaic(data_root):
+    source = Source(SourceSpec(gt=Location(data_root / "a/target"), degrade="blur_noise"))
+    plain, whole = (TaskMix([Task("a", source, 1, on)], Cropper(16, mosaic=2), 0)[3] for on in (False, True))
+    assert np.array_equal(plain.lq, whole.lq) and not np.array_equal(plain.lq, plain.gt)
+
+
 @given(height=st.integers(1, 70), width=st.integers(1, 70), mosaic=st.integers(1, 4), seed=st.integers(0, 99))
 def test_a_mosaic_takes_one_unbroken_tile_from_each_cell(height, width, mosaic, seed):
     places = np.dstack([*np.indices((height, width)), np.zeros((height, width))]).astype(np.uint8)

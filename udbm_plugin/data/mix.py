@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from udbm_plugin.data.crops import Cropper
+from udbm_plugin.data.degradations import parse_kinds
 from udbm_plugin.data.randomness import rng_for
 from udbm_plugin.data.sources import Source
 from udbm_plugin.errors import UdbmError
@@ -89,10 +90,15 @@ class TaskMix:
                     self._reported.add((number, row))
                     logging.getLogger("basicsr").error("Training on another pair instead. %s", error)
                 row = (row + int(rng.integers(1, max(len(source), 2)))) % len(source)
-        if task.whole_image and source.spec.degrade:
+        whole = task.whole_image or self._would_blur_seams(source)
+        if whole and source.spec.degrade:
             lq = source.prepare(lq, rng)
         lq, gt = self.crop([lq, gt], rng)
-        return Sample(lq if task.whole_image else source.prepare(lq, rng), gt, number, row)
+        return Sample(lq if whole else source.prepare(lq, rng), gt, number, row)
+
+    def _would_blur_seams(self, source: Source) -> bool:
+        """A mosaic's seams, blurred in the input and sharp in the target, would teach a network to draw blocks."""
+        return self.crop.mosaic > 1 and "blur" in parse_kinds(source.spec.degrade or "clean")
 
     def _read(self, number: int, row: int) -> tuple[np.ndarray, np.ndarray]:
         """A pair with the work done that is the same in every pass. The first that fit stay in memory."""
