@@ -37,7 +37,7 @@ RUNS = {
     "final": [
         *(
             run
-            for steps in (1000, 3000)
+            for steps in (1000, 2000)
             for run in (
                 Run("Published", "published", steps=steps),
                 Run("Fast, at the published rate", "fast", SLOWER, steps // 2),
