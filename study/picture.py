@@ -20,7 +20,7 @@ def main() -> None:
     args = parser.parse_args()
     restorer, photo = Restorer.load(args.model, precision="fp32"), pictures.shrink(photos.astronaut(), 256)
     inputs, results = [], []
-    for kind in ("rain", "snow", "haze", "low", "blur"):
+    for kind in ("rain", "snow", "haze", "low"):
         degraded = degrade(photo, kind, rng_for(0, kind))
         restored = restorer(degraded, equalize=kind == "low")
         inputs.append((f"{kind}: {psnr(degraded, photo):.1f} dB", degraded))
