@@ -30,7 +30,8 @@ from udbm_plugin.toolbox.training.states import RunFolder
 SHARES = ["train:global_batch=5", "datasets:train:batch_size_per_gpu=2"]
 
 
-@pytest.mark.parametrize("changes", [SHARES, SHARES + FAST], ids=["adam", "fast"])
+# With these mosaics, L1's signs cancel exactly in one bias, and Adam magnifies the rounding that is left.
+@pytest.mark.parametrize("changes", [SHARES, [*SHARES, *FAST, "train:pixel_opt={type: MSELoss}"]], ids=["adam", "fast"])
 def test_two_ranks_train_as_one_process_does(data_root, tmp_path, changes):
     execute(command("train", tmp_path, train_options(data_root), *changes, ranks=2))
     two, one = tmp_path / "experiments/run", train(tmp_path / "one", train_options(data_root), *changes)
