@@ -26,6 +26,7 @@ train:
   total_iter: 1600
   estimator_iter: 250
   global_batch: 10
+  precision: auto
   pixel_opt: {type: PSNRLoss}  # under L1, the large errors of haze and low light crowd out the other tasks
 
 logger: {print_freq: 100, save_checkpoint_freq: 1000, use_tb_logger: false}

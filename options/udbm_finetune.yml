@@ -19,3 +19,4 @@ train:
   scheduler: {eta_min: 1e-6}
   warmup_iter: 200
   ema_decay: 0.999
+  precision: auto

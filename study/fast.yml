@@ -5,3 +5,5 @@ datasets:
     tasks:
       low_light: {whole_image: true}
       clean: {ratio: 2, dataroot_gt: train/clean, degrade: clean}
+
+train: {precision: auto}

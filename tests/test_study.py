@@ -39,7 +39,8 @@ def test_every_run_has_valid_options_and_differs_from_the_others():
 
 
 def test_the_long_run_has_the_shipped_files_networks_and_recipe():
-    long, shipped = (load_options(REPO / path, is_train=True) for path in ("study/long.yml", "options/udbm_fast.yml"))
+    long = load_options(REPO / "study/long.yml", is_train=True)
+    shipped = load_options(REPO / "options/udbm_fast.yml", ["train:precision=auto"], is_train=True)
     assert (long.train, long.network_g, long.network_u) == (shipped.train, shipped.network_g, shipped.network_u)
 
 
