@@ -9,8 +9,9 @@ from reference import Reference
 from support import GOLDEN, decibels, execute, photo, randomize
 
 from udbm_plugin import Restorer, UdbmError
-from udbm_plugin.inference import engine, runner
+from udbm_plugin.inference import runner
 from udbm_plugin.inference.convert import convert
+from udbm_plugin.inference.engine import strips
 from udbm_plugin.inference.networks import call
 from udbm_plugin.inference.pipeline import Pipeline
 from udbm_plugin.inference.spec import ModelSpec
@@ -44,7 +45,7 @@ def test_the_converted_golden_model_gives_the_golden_images(model_file, device):
 @pytest.mark.parametrize(("precision", "least"), [("fp32", 90), ("auto", 50)])
 @pytest.mark.parametrize("size", [(1, 1), (3, 70), (17, 1), (211, 90)])
 def test_strips_give_the_whole_image_result_on_a_ramp(oracle, monkeypatch, device, precision, least, size):
-    monkeypatch.setattr(engine, "STRIP_BYTES", {"cpu": 1, "other": 1})
+    monkeypatch.setattr(strips, "STRIP_BYTES", {"cpu": 1, "other": 1})
     torch.manual_seed(0)
     image = torch.linspace(0.02, 0.9, size[0])[:, None] + 0.1 * torch.rand(1, 3, *size)
     noise = torch.randn_like(image)
@@ -53,7 +54,7 @@ def test_strips_give_the_whole_image_result_on_a_ramp(oracle, monkeypatch, devic
 
 
 def test_the_kernels_that_a_gpu_uses_give_the_same_result(oracle, monkeypatch):
-    monkeypatch.setattr(engine, "STRIP_BYTES", {"cpu": 1})
+    monkeypatch.setattr(strips, "STRIP_BYTES", {"cpu": 1})
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
     image, noise = torch.rand(1, 3, 50, 37), torch.randn(1, 3, 50, 37)
     assert decibels(Restorer(convert(*oracle[1]), "cpu")(image, noise=noise), oracle[0](image, noise)) >= 90
@@ -79,7 +80,7 @@ def test_the_training_modules_match_the_reference_and_so_do_their_gradients(orac
 
 
 def test_tlc_in_strips_is_tlc_in_the_module(monkeypatch):
-    monkeypatch.setattr(engine, "STRIP_BYTES", {"cpu": 1})
+    monkeypatch.setattr(strips, "STRIP_BYTES", {"cpu": 1})
     network = {"width": 4, "enc_blk_nums": [1], "dec_blk_nums": [1]}
     plain = randomize(Pipeline(ModelSpec({"type": "NAFNet", **network}, crop=16)))
     local = Pipeline(ModelSpec({"type": "NAFNetLocal", **network, "train_size": [1, 3, 16, 16]}))

@@ -1,27 +1,48 @@
 """The NAF block, with or without a time input."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from udbm_plugin.archs.layers import Recomputable, gate, local_mean, normalize
+from udbm_plugin.archs.layers import Recomputable, Window, gate, is_plain, local_mean, normalize
 
 
 class Affine(NamedTuple):
-    """What follows a norm: x·gain + bias. Both are 1×C, or N×C where they depend on the sample's time."""
+    """x·gain + bias. Both are 1×C, or N×C where they depend on the sample's time."""
 
     gain: Tensor
     bias: Tensor
 
+    def __call__(self, x: Tensor) -> Tensor:
+        gain, bias = (part.to(x.dtype)[..., None, None] for part in self)
+        return torch.addcmul(bias, x, gain)
 
-class Gain(nn.Module):
-    """The parameter of a time-modulated norm, under the name that the authors' checkpoints give it."""
 
-    def __init__(self, channels: int) -> None:
+class ChannelNorm(nn.LayerNorm):
+    """Layer norm over the channels of each pixel."""
+
+    def affine(self, modulation: Affine | None = None) -> Affine:
+        return Affine(self.weight[None], self.bias[None])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.affine()(normalize(x, self.eps))
+
+
+class GainNorm(nn.Module):
+    """The same without a bias, which the time supplies. The authors' checkpoints name its gain `g`."""
+
+    def __init__(self, channels: int, eps: float) -> None:
         super().__init__()
-        self.g = nn.Parameter(torch.ones(1, channels, 1, 1))
+        self.g, self.eps = nn.Parameter(torch.ones(1, channels, 1, 1)), eps
+
+    def affine(self, modulation: Affine | None) -> Affine:
+        """The gain and the modulation after it, as one map."""
+        assert modulation is not None
+        return Affine(self.g.view(1, -1) * modulation.gain, modulation.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return normalize(x, self.eps) * self.g.to(x.dtype)
 
 
 class NAFBlock(Recomputable):
@@ -30,11 +51,9 @@ class NAFBlock(Recomputable):
     def __init__(self, channels: int, eps: float, time_channels: int = 0) -> None:
         super().__init__()
         c = channels
-        self.eps = eps
-        self.window: tuple[int, int] | None = None  # TLC's pooling window
+        self.window: Window | None = None  # TLC's pooling window
         self.mlp = nn.Sequential(nn.Identity(), nn.Linear(time_channels, 4 * c)) if time_channels else None
-        self.norm1: Gain | nn.LayerNorm = Gain(c) if time_channels else nn.LayerNorm(c)
-        self.norm2: Gain | nn.LayerNorm = Gain(c) if time_channels else nn.LayerNorm(c)
+        self.norm1, self.norm2 = (GainNorm(c, eps) if time_channels else ChannelNorm(c, eps) for _ in range(2))
         self.conv1 = nn.Conv2d(c, 2 * c, 1)
         self.conv2 = nn.Conv2d(2 * c, 2 * c, 3, padding=1, groups=2 * c)
         self.sca = nn.Sequential(nn.Identity(), nn.Conv2d(c, c, 1))
@@ -44,32 +63,42 @@ class NAFBlock(Recomputable):
         self.beta = nn.Parameter(torch.zeros(1, c, 1, 1))
         self.gamma = nn.Parameter(torch.zeros(1, c, 1, 1))
 
-    def affines(self, time: Tensor | None) -> tuple[Affine, Affine]:
-        """The maps that follow the two norms, given the gated time embedding."""
+    def modulations(self, time: Tensor | None) -> tuple[Affine | None, Affine | None]:
+        """What the gated time embedding does after each of the two norms."""
         if self.mlp is None:
-            first, second = (Affine(n.get_parameter("weight")[None], n.get_parameter("bias")[None]) for n in self.norms)
-            return first, second
+            return None, None
         shift1, scale1, shift2, scale2 = self.mlp(time).float().chunk(4, dim=1)
-        g1, g2 = (norm.get_parameter("g").view(1, -1) for norm in self.norms)
-        return Affine(g1 * (1 + scale1), shift1), Affine(g2 * (1 + scale2), shift2)
+        return Affine(1 + scale1, shift1), Affine(1 + scale2, shift2)
 
-    @property
-    def norms(self) -> tuple[nn.Module, nn.Module]:
-        return self.norm1, self.norm2
+    def affines(self, time: Tensor | None) -> tuple[Affine, Affine]:
+        """Each norm's own parameters and its modulation, as one map."""
+        first, second = self.modulations(time)
+        return self.norm1.affine(first), self.norm2.affine(second)
 
     def forward(self, x: Tensor, time: Tensor | None = None) -> Tensor:
         return self.run(self._body, x, time)
 
     def _body(self, x: Tensor, time: Tensor | None) -> Tensor:
-        first, second = self.affines(time)
-        y = gate(self.conv2(self.conv1(self._normalize(x, first))))
+        first, second = self.modulations(time)
+        y = gate(self.conv2(self.conv1(_modulated(self.norm1, x, first))))
         pooled = y.mean((2, 3), keepdim=True) if self.window is None else local_mean(y, self.window)
-        x = x + F.conv2d(y * self.sca(pooled), *scaled(self.conv3, self.beta))
-        return x + F.conv2d(gate(self.conv4(self._normalize(x, second))), *scaled(self.conv5, self.gamma))
+        x = x + _scaled_output(self.conv3, y * self.sca(pooled), self.beta)
+        return x + _scaled_output(self.conv5, gate(self.conv4(_modulated(self.norm2, x, second))), self.gamma)
 
-    def _normalize(self, x: Tensor, affine: Affine) -> Tensor:
-        gain, bias = (part.to(x.dtype)[..., None, None] for part in affine)
-        return torch.addcmul(bias, normalize(x, self.eps), gain)
+
+def _modulated(norm: nn.Module, x: Tensor, modulation: Affine | None) -> Tensor:
+    if modulation is None:
+        return norm(x)
+    if is_plain(norm, GainNorm):  # saves a pass over x
+        norm = cast(GainNorm, norm)
+        return norm.affine(modulation)(normalize(x, norm.eps))
+    return modulation(norm(x))
+
+
+def _scaled_output(conv: nn.Conv2d, x: Tensor, scale: Tensor) -> Tensor:
+    if is_plain(conv, nn.Conv2d) and conv.bias is not None:
+        return conv._conv_forward(x, *scaled(conv, scale))
+    return scale.to(x.dtype) * conv(x)
 
 
 def scaled(conv: nn.Conv2d, scale: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.modules import module as every_module
 from torch.utils.checkpoint import checkpoint
 
 Window = tuple[int, int]
@@ -36,6 +37,19 @@ def local_mean(x: Tensor, window: Window) -> Tensor:
             part = (sums.index_select(dim, starts + size) - sums.index_select(dim, starts)) / size
         mean[:, first : first + 8] = part
     return mean
+
+
+def is_plain(layer: nn.Module, kind: type) -> bool:
+    """Whether calling `layer` runs the forward of `kind` and nothing else. Only then may a shortcut replace it."""
+    return type(layer) is kind and not (
+        "forward" in vars(layer)
+        or layer._forward_hooks
+        or layer._forward_pre_hooks
+        or layer._backward_hooks
+        or layer._backward_pre_hooks
+        or every_module._global_forward_hooks
+        or every_module._global_forward_pre_hooks
+    )
 
 
 class Recomputable(nn.Module):

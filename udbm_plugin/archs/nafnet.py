@@ -5,7 +5,6 @@ from typing import Any
 
 from torch import Tensor
 
-from udbm_plugin.archs.block import NAFBlock
 from udbm_plugin.archs.unet import UNet, count_children
 
 
@@ -56,11 +55,9 @@ class NAFNetLocal(NAFNet):
         self, *args: Any, train_size: Sequence[int] = (1, 3, 256, 256), fast_imp: bool = False, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
-        self.window = tlc_window(*train_size[2:])
+        self.eval_window = tlc_window(*train_size[2:])
         self.eval()
 
     def train(self, mode: bool = True) -> "NAFNetLocal":
-        for block in self.modules():
-            if isinstance(block, NAFBlock):
-                block.window = None if mode else self.window_at(block.conv1.in_channels, self.window)
+        self.pool_locally(None if mode else self.eval_window)
         return super().train(mode)

@@ -1,5 +1,6 @@
 """Restormer (Zamir et al., CVPR 2022), with the official constructor arguments and state-dict keys."""
 
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,18 +12,13 @@ from udbm_plugin.archs.layers import Recomputable, normalize
 from udbm_plugin.archs.unet import count_children
 
 
-class _Norm(nn.Module):
-    def __init__(self, channels: int, centred: bool) -> None:
-        super().__init__()
-        self.centred = centred
-        self.body = nn.LayerNorm(channels, bias=centred)
-
+class _Norm(nn.LayerNorm):
     def forward(self, x: Tensor) -> Tensor:
-        if self.centred:
-            return normalize(x, self.body.eps, self.body.weight.to(x.dtype), self.body.bias.to(x.dtype))
+        if self.bias is not None:
+            return normalize(x, self.eps, self.weight.to(x.dtype), self.bias.to(x.dtype))
         # "BiasFree" divides by the deviation about the mean, but does not subtract that mean.
-        scale = torch.rsqrt(x.float().var(1, correction=0, keepdim=True) + self.body.eps)
-        return x * scale.to(x.dtype) * self.body.weight.to(x.dtype)[:, None, None]
+        scale = torch.rsqrt(x.float().var(1, correction=0, keepdim=True) + self.eps)
+        return x * scale.to(x.dtype) * self.weight.to(x.dtype)[:, None, None]
 
 
 def _depthwise(channels: int, bias: bool) -> nn.Conv2d:
@@ -65,9 +61,9 @@ class _GatedFeedForward(nn.Module):
 class _Block(Recomputable):
     def __init__(self, channels: int, heads: int, expansion: float, bias: bool, centred: bool) -> None:
         super().__init__()
-        self.norm1 = _Norm(channels, centred)
+        self.norm1 = nn.Sequential(OrderedDict(body=_Norm(channels, bias=centred)))
         self.attn = _ChannelAttention(channels, heads, bias)
-        self.norm2 = _Norm(channels, centred)
+        self.norm2 = nn.Sequential(OrderedDict(body=_Norm(channels, bias=centred)))
         self.ffn = _GatedFeedForward(channels, int(channels * expansion), bias)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ class UNet(nn.Module):
 
     pad_multiple = 1
     global_skip = False
+    window: Window | None = None
 
     def __init__(
         self,
@@ -54,6 +55,15 @@ class UNet(nn.Module):
         )
         self.decoders = nn.ModuleList(map(level, reversed(widths), decoders))
         self.ending = nn.Conv2d(width, out_channels, 3, padding=1)
+        self.built_layout = self.layout()
+
+    def layout(self) -> list[tuple[object, ...]]:
+        """Each layer's name, class, settings and replaced methods. The time branch is left out."""
+        return [
+            (name, type(layer), layer.extra_repr(), *(key for key, value in vars(layer).items() if callable(value)))
+            for name, layer in self.named_modules(remove_duplicate=False)
+            if name and not name.startswith("time_mlp")
+        ]
 
     def embed(self, time: Tensor | None) -> Tensor | None:
         """What the blocks get as their time input."""
@@ -83,6 +93,13 @@ class UNet(nn.Module):
         """A TLC window of input pixels, in the pixels of the level that has `channels`."""
         step = channels // self.width
         return None if window is None else (max(1, window[0] // step), max(1, window[1] // step))
+
+    def pool_locally(self, window: Window | None) -> None:
+        """Have the blocks pool over a window of input pixels (TLC), or with None over the whole image."""
+        self.window = window
+        for block in self.modules():
+            if isinstance(block, NAFBlock):
+                block.window = self.window_at(block.beta.shape[1], window)
 
     def start_at_zero(self) -> None:
         for parameter in self.ending.parameters():

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from udbm_plugin.archs import ARCHS
+from udbm_plugin.archs import ARCHS, UDBMArch
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.registries import registered
 
@@ -86,9 +86,9 @@ def _probe_multiple(network: nn.Module, in_channels: int, out_channels: int) -> 
 
 
 def _time_arguments(network: nn.Module, time: Tensor | None) -> tuple[Tensor, ...]:
-    """(time,) if the network's forward has a second parameter that is required or is named like a time."""
+    """(time,) for a UDBMArch, or if the network's forward has a second parameter that is required or is named like a time."""
     second = list(inspect.signature(network.forward).parameters.values())[1:2]
-    wanted = any(
+    wanted = isinstance(network, UDBMArch) or any(
         p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
         and (p.default is p.empty or p.name == "t" or p.name.startswith("time"))
         for p in second

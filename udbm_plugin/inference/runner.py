@@ -1,4 +1,4 @@
-"""How each network of a frozen model is run: by the engine if it is our U-Net, else whole or in tiles."""
+"""How each network of a frozen model is run: by the engine if that fits it, else whole or in tiles."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,11 +6,13 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from udbm_plugin.archs.layers import Window
 from udbm_plugin.archs.nafnet import tlc_window
 from udbm_plugin.archs.unet import UNet
 from udbm_plugin.errors import UdbmError
-from udbm_plugin.inference.engine import Engine
-from udbm_plugin.inference.graphs import GraphedEngine
+from udbm_plugin.inference.engine.fit import engine_for
+from udbm_plugin.inference.engine.graphs import GraphedEngine
+from udbm_plugin.inference.engine.strips import Engine
 from udbm_plugin.inference.hardware import autocast, free_memory
 from udbm_plugin.inference.networks import Run, call
 from udbm_plugin.inference.pipeline import Pipeline
@@ -20,21 +22,34 @@ TILE = 512
 WHOLE_PIXELS = 1 << 20  # other archs run whole up to here, which covers 720p
 _IMAGE_BYTES = 120  # per pixel: the fp32 images and maps around the networks
 _SAMPLER_BYTES = 130  # per pixel: the further maps that several steps keep
+_PLAIN_BYTES = 48  # per pixel and channel: a U-Net's own forward holds up to twelve fp32 maps
 _WORKING_BYTES = 300 << 20
 
 
 class Runner:
     def __init__(self, pipeline: Pipeline, device: torch.device, dtype: torch.dtype, cuda_graphs: bool) -> None:
         self.pipeline, self.device, self.dtype = pipeline, device, dtype
-        self.engines: dict[nn.Module, Engine] = {
-            network: Engine(network, dtype) for network in pipeline.children() if isinstance(network, UNet)
-        }
+        self.engines = {network: engine for network in pipeline.children() if (engine := engine_for(network, dtype))}
         use_graphs = cuda_graphs and device.type == "cuda"
         self.graphs = {network: GraphedEngine(engine) for network, engine in self.engines.items() if use_graphs}
 
+    @property
+    def unets(self) -> list[UNet]:
+        return [network for network in self.pipeline.children() if isinstance(network, UNet)]
+
+    def _engine(self, network: nn.Module) -> Engine | None:
+        engine = self.engines.get(network)
+        return engine if engine is not None and engine.is_current() else None
+
     def memory_needed(self, pixels: int, steps: int = 1, tlc: bool = False) -> int:
         """An upper estimate, in bytes, of what restoring an image takes beyond the weights."""
-        network = max((engine.bytes_per_pixel(tlc) for engine in self.engines.values()), default=0)
+        network = max(
+            (
+                engine.bytes_per_pixel(tlc) if (engine := self._engine(unet)) else unet.width * _PLAIN_BYTES
+                for unet in self.unets
+            ),
+            default=0,
+        )
         return _WORKING_BYTES + pixels * (network + _IMAGE_BYTES + _SAMPLER_BYTES * (steps > 1))
 
     def require_room(self, height: int, width: int, steps: int, tlc: bool, free: int | None = None) -> None:
@@ -54,7 +69,7 @@ class Runner:
         self, tlc: bool = False, tile: bool = True, progress: Callable[[float], None] = lambda _: None
     ) -> Iterator[Run]:
         """Yield a `Run` for single images. `progress` gets the number of passes done so far, with fractions."""
-        if tlc and not self.engines:
+        if tlc and not self.unets:
             raise UdbmError("TLC applies to UDBM and NAFNet only. Leave it off for this model.")
         window = tlc_window(self.pipeline.spec.crop, self.pipeline.spec.crop) if tlc else None
         passes = -1
@@ -66,11 +81,11 @@ class Runner:
             nonlocal passes
             passes += 1
             large = x.shape[2] * x.shape[3] > WHOLE_PIXELS
-            if network in self.engines:
-                engine = self.graphs[network] if self.graphs and not large else self.engines[network]
-                return engine(x, None if time is None else time.item(), window, report)
-            with autocast(self.device, self.dtype):
-                if tile and large:
+            if len(x) == 1 and (engine := self._engine(network)):
+                fast = self.graphs[network] if self.graphs and not large else engine
+                return fast(x, None if time is None else time.item(), window, report)
+            with autocast(self.device, self.dtype), _pooling(network, window):
+                if tile and large and not isinstance(network, UNet):  # tiles would change a U-Net's means
                     return run_tiled(lambda part: call(network, part, time), x, TILE, report)
                 output = call(network, x, time)
             report(1)
@@ -82,3 +97,16 @@ class Runner:
                 yield run
             except torch.OutOfMemoryError as error:
                 raise UdbmError(f"{self.device} ran out of memory. Use bf16, a smaller model or the CPU.") from error
+
+
+@contextmanager
+def _pooling(network: nn.Module, window: Window | None) -> Iterator[None]:
+    """TLC for a U-Net that runs its own forward."""
+    if window is None or not isinstance(network, UNet) or network.window is not None:
+        yield
+        return
+    network.pool_locally(window)
+    try:
+        yield
+    finally:
+        network.pool_locally(None)

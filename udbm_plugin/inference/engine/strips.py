@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from udbm_plugin.archs.block import NAFBlock, scaled
-from udbm_plugin.archs.layers import Window, gate, local_mean
+from udbm_plugin.archs.layers import Window, gate, is_plain, local_mean
 from udbm_plugin.archs.unet import UNet
-from udbm_plugin.inference.kernels import Conv, Norm
+from udbm_plugin.inference.engine.kernels import Conv, Norm
 
 STRIP_BYTES = {"cpu": 2 << 20, "other": 256 << 20}
 _MIN_ROWS = 8  # below this, the one-row halos cost more than the cache saves
@@ -101,7 +101,14 @@ class Engine:
             [_Block(cast(NAFBlock, block), dtype) for block in level.children()]
             for level in (*network.encoders, network.middle_blks, *network.decoders)
         ]
+        self._layers = [(layer, type(layer), dict(layer._modules)) for layer in network.modules()]
+        self._weights = [(weight, weight._version) for weight in network.parameters() if not weight.is_inference()]
         self._recent: dict[float | None, dict[_Block, tuple[Norm, Norm]]] = {}
+
+    def is_current(self) -> bool:
+        """Whether no layer has a hook, and no layer or weight has changed since this copy was made."""
+        layers = (is_plain(layer, kind) and layer._modules == children for layer, kind, children in self._layers)
+        return all(layers) and all(weight._version == version for weight, version in self._weights)
 
     def norms(self, time: float | None) -> dict[_Block, tuple[Norm, Norm]]:
         if time in self._recent:
@@ -109,8 +116,8 @@ class Engine:
         embedded = self.network.embed(None if time is None else self.network.intro.weight.new_tensor([time]))
         norms = {}
         for block in (block for level in self.levels for block in level):
-            first, second = (Norm(affine, block.source.eps, self.dtype) for affine in block.source.affines(embedded))
-            norms[block] = first, second
+            source, (first, second) = block.source, block.source.affines(embedded)
+            norms[block] = Norm(first, source.norm1.eps, self.dtype), Norm(second, source.norm2.eps, self.dtype)
         if len(self._recent) < 32:
             self._recent[time] = norms
         return norms

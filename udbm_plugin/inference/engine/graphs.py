@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from udbm_plugin.archs.layers import Window
-from udbm_plugin.inference.engine import Engine
+from udbm_plugin.inference.engine.strips import Engine
 
 _KEPT = 12  # shapes and times; a graph holds on to its memory
 

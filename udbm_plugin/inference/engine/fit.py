@@ -1,0 +1,33 @@
+"""Whether the engine computes the same function as a network. If not, the network runs its own `forward`."""
+
+import torch
+from torch import nn
+
+from udbm_plugin.archs import UDBMArch, UncertaintyArch
+from udbm_plugin.archs.unet import UNet
+from udbm_plugin.inference.engine.strips import Engine
+
+
+def engine_for(network: nn.Module, dtype: torch.dtype) -> Engine | None:
+    if not isinstance(network, UNet) or network.pad_multiple > 1 or network.layout() != network.built_layout:
+        return None
+    methods = (getattr(network, name) for name in ("__call__", "forward", "embed", "pad", "finish"))
+    if not all(str(method.__module__).startswith(("udbm_plugin.archs.", "torch.nn.")) for method in methods):
+        return None
+    return Engine(network, dtype) if _agrees_with_source(isinstance(network, UDBMArch)) else None
+
+
+@torch.no_grad()
+def _agrees_with_source(timed: bool) -> bool:
+    """Compare the two on a tiny network, in case our classes themselves were edited or patched."""
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"), torch.autocast("cpu", enabled=False):
+        torch.default_generator.manual_seed(0)
+        network = (UDBMArch if timed else UncertaintyArch)(4, 1).eval()
+        for parameter in network.parameters():
+            parameter += 0.1 * torch.randn_like(parameter)
+        image = torch.randn(1, 6 if timed else 3, 20, 28)
+        try:
+            fast = Engine(network, torch.float32)(image, 300.0, None, lambda _: None)
+            return torch.allclose(fast, network(image, torch.tensor([300.0])), rtol=0, atol=1e-4)
+        except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError):  # a layer is not what it expects
+            return False
