@@ -13,8 +13,7 @@ from harness import CHECKOUT, Bench, Result, picture
 
 from udbm_plugin import Restorer
 from udbm_plugin.cli import main
-from udbm_plugin.data.images import read_image, write_image
-from udbm_plugin.evaluation.pictures import to_tensor
+from udbm_plugin.data.images import read_image, to_tensor, write_image
 
 
 def commands(bench: Bench) -> Iterator[Result]:

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from harness import Bench, Result, picture
 
+from udbm_plugin.data.dataset import AiODataset
 from udbm_plugin.data.degradations import KINDS, degrade
 from udbm_plugin.data.images import list_images
 from udbm_plugin.data.lmdb_builder import build_lmdb
-from udbm_plugin.toolbox.datasets import AiODataset
-from udbm_plugin.toolbox.metrics import udbm_psnr, udbm_ssim
+from udbm_plugin.evaluation.scorer import udbm_psnr, udbm_ssim
 
 
 def metrics(bench: Bench) -> Iterator[Result]:
@@ -48,9 +48,7 @@ def samples(bench: Bench) -> Iterator[Result]:
 
     def ours(backend: str = "disk", **task: str) -> AiODataset:
         settings = {"type": "AiODataset", "batch_size_per_gpu": 1, "data_root": str(folder), "io_backend": backend}
-        dataset = AiODataset({**common, **settings, "tasks": {"task": {"dataroot_gt": "target", **task}}})
-        dataset.as_bytes = True
-        return dataset
+        return AiODataset({**common, **settings, "tasks": {"task": {"dataroot_gt": "target", **task}}})
 
     def each(read: Callable[[int], Any]) -> Callable[[], None]:
         return lambda: [read(index) is None for index in range(count)].clear()
@@ -68,13 +66,13 @@ def samples(bench: Bench) -> Iterator[Result]:
         roots = {"dataroot_lq": str(folder / name.format("input")), "dataroot_gt": str(folder / name.format("target"))}
         stock = PairedImageDataset({**common, **roots, "io_backend": {"type": backend}})
         baseline, seconds, alone = bench.race(
-            *map(each, (stock.__getitem__, ours(backend, dataroot_lq="input").__getitem__, decode))
+            *map(each, (stock.__getitem__, ours(backend, dataroot_lq="input").read, decode))
         )
         yield Result(
             f"A real pair, {backend}", baseline / count, seconds / count, f"{seconds / alone - 1:+.0%} over decoding"
         )
     for kind in (*KINDS[:-1], "low_haze_rain"):
-        baseline, seconds = bench.race(each(decode), each(ours(degrade=kind).__getitem__))
+        baseline, seconds = bench.race(each(decode), each(ours(degrade=kind).read))
         yield Result(f"A synthetic sample, {kind}", baseline / count, seconds / count)
     cv2.setNumThreads(threads[0])
     torch.set_num_threads(threads[1])

@@ -10,10 +10,9 @@ import torch
 from harness import Bench, Result, decibels, picture
 
 from udbm_plugin import Restorer
-from udbm_plugin.data.images import write_image
-from udbm_plugin.evaluation.pictures import to_tensor
-from udbm_plugin.inference.pipeline import Pipeline
-from udbm_plugin.inference.spec import ModelSpec
+from udbm_plugin.data.images import to_tensor, write_image
+from udbm_plugin.networks.pipeline import Pipeline
+from udbm_plugin.networks.spec import ModelSpec
 
 
 def _compare(

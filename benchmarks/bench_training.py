@@ -15,13 +15,11 @@ from torch import Tensor, nn
 
 from udbm_plugin.archs import Restormer, UDBMArch
 from udbm_plugin.archs.layers import Recomputable
-from udbm_plugin.evaluation.pictures import to_tensor
-from udbm_plugin.inference.checkpoint import read_checkpoint
-from udbm_plugin.inference.hardware import Precision, autocast, choose_dtype
-from udbm_plugin.inference.networks import call
-from udbm_plugin.inference.spec import Stage
-from udbm_plugin.toolbox.options.schema import Training
-from udbm_plugin.toolbox.training.objective import Batch, Objective
+from udbm_plugin.config import load_opt
+from udbm_plugin.data.images import to_tensor
+from udbm_plugin.hardware import Precision, autocast, choose_dtype
+from udbm_plugin.networks.building import call
+from udbm_plugin.networks.spec import Stage
 
 STAGES: tuple[Stage, Stage] = ("estimator", "bridge")
 
@@ -66,26 +64,21 @@ def _our_log(bench: Bench, size: str, batch: int, overrides: list[str]) -> str:
 
 def _gradient_error(bench: Bench, size: str, stage: Stage, precision: Precision) -> float:
     """The relative distance between our gradient and the reference's, over the blocks' convolutions."""
-    reference, pipeline = bench.reference(size), read_checkpoint(bench.model(size)).pipeline().to(bench.device)
-    objective, dtype = (
-        Objective(pipeline, Training(total_iter=1), 0, bench.device),
-        choose_dtype(precision, bench.device, True),
-    )
-    hq = 2 * to_tensor(picture(96, 96))[None].to(bench.device) - 1
-    batch = Batch(0.7 * hq + 0.2, hq, hq.new_tensor([0.9]), [0])
+    from basicsr.models import build_model
 
-    def run(network: nn.Module, x: Tensor, time: Tensor | None) -> Tensor:
-        with autocast(bench.device, dtype):
-            return call(network, x, time)
-
+    changes = [f"path:pretrain_network_g={bench.model(size)}", f"train:precision={precision}"]
+    changes += [f"num_gpu={int(bench.device.type == 'cuda')}", "train:estimator_iter=1"]
+    reference, model = bench.reference(size), build_model(load_opt(CHECKOUT / f"options/udbm_aio_{size}.yml", changes))
+    image, pipeline = to_tensor(picture(96, 96))[None], model.pipeline
+    model.update_learning_rate(1 + STAGES.index(stage))
+    model.feed_data({"lq": 0.7 * image + 0.25, "gt": image})
+    lq, hq = 2 * model.lq - 1, 2 * model.gt - 1
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        objective(stage, run, batch).mean().backward()
-        expected = (
-            reference.bridge_loss(*batch[:3], objective.noise(batch))
-            if stage == "bridge"
-            else reference.estimator_loss(*batch[:2])
-        )
-        expected.backward()
+        model.compute_losses()["l_pix"].mean().backward()
+        if stage == "bridge":
+            reference.bridge_loss(lq, hq, model.draw_times(), model.draw_noise()).backward()
+        else:
+            reference.estimator_loss(lq, hq).backward()
     names = [name for name, p in pipeline.named_parameters() if p.grad is not None and ".conv" in name]
     ours, theirs = (
         torch.cat([torch.as_tensor(model.get_parameter(name).grad).flatten() for name in names])

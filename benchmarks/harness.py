@@ -15,8 +15,8 @@ from torch import Tensor
 
 from udbm_plugin.data.degradations import degrade
 from udbm_plugin.data.images import write_image
-from udbm_plugin.inference.checkpoint import weights_of, write_checkpoint
-from udbm_plugin.inference.convert import convert
+from udbm_plugin.networks.checkpoint import weights_of, write_checkpoint
+from udbm_plugin.networks.convert import convert
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 

@@ -11,7 +11,7 @@ from bench_inference import inference, large, peers, sizes
 from bench_training import activations, training
 from harness import Bench
 
-from udbm_plugin.inference.hardware import choose_device, has_native_bf16
+from udbm_plugin.hardware import choose_device, has_native_bf16
 
 GROUPS = {
     large: "none",  # first, while this process holds little memory

@@ -1,12 +1,15 @@
 import os
+import sys
 
 import pytest
 import torch
 from hypothesis import settings
 from support import GOLDEN, write_pairs
 
-from udbm_plugin.inference.checkpoint import weights_of, write_checkpoint
-from udbm_plugin.inference.convert import convert
+from udbm_plugin import extensions
+from udbm_plugin.bridge.schedules import SCHEDULES
+from udbm_plugin.networks.checkpoint import weights_of, write_checkpoint
+from udbm_plugin.networks.convert import convert
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -38,3 +41,26 @@ def data_root(tmp_path_factory):
     for seed, (name, count) in enumerate({"a": 5, "b": 3, "one": 1}.items()):
         write_pairs(root / name, count, seed)
     return root
+
+
+@pytest.fixture
+def forget(tmp_path, monkeypatch):
+    """A function that unloads what the test has registered or imported from its folder. It also runs afterwards."""
+    from basicsr.utils import registry
+
+    tables = [SCHEDULES, *(known._obj_map for name, known in vars(registry).items() if name.endswith("_REGISTRY"))]
+    before = [dict(table) for table in tables]
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def forget():
+        monkeypatch.delenv("UDBM_IMPORTS", raising=False)
+        extensions._loaded.clear()
+        for table, entries in zip(tables, before, strict=True):
+            table.clear()
+            table.update(entries)
+        for name, module in list(sys.modules.items()):
+            if str(tmp_path) in repr(getattr(module, "__dict__", {}).get("__spec__")):
+                del sys.modules[name]
+
+    yield forget
+    forget()

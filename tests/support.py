@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -14,6 +15,7 @@ import numpy as np
 import torch
 import yaml
 
+from udbm_plugin.config import load_opt
 from udbm_plugin.data.images import write_image
 
 REPO = Path(__file__).resolve().parents[1]
@@ -132,6 +134,13 @@ def score(root, options, *overrides):
     return root / "results" / "scores"
 
 
+def model_for(root, options, *overrides, is_train=True):
+    """The model alone, as a user's script builds it."""
+    from basicsr.models import build_model
+
+    return build_model(load_opt(save_options(root, options), [f"path:experiments_root={root}", *overrides], is_train))
+
+
 def command(script, root, options, *overrides, ranks=0):
     """The command line of the checkout's launcher, under torchrun if there are `ranks`."""
     folder = {"train": "experiments", "test": "results"}[script]
@@ -199,3 +208,36 @@ def randomize(network, seed=0):
             scale = 0.3 if name.endswith(("beta", "gamma", "temperature")) or "norm" in name else 0.01
             parameter += scale * torch.randn(parameter.shape, generator=generator)
     return network
+
+
+RIDNET = {"type": "RIDNet", "in_channels": 3, "mid_channels": 16, "out_channels": 3, "num_block": 1, "img_range": 1}
+PLAIN = ["model_type=RestorationModel", "network_u=~", "train:estimator_iter=0"]
+
+
+def stock_options(data_root, network):
+    options = train_options(data_root, model_type="SRModel", scale=1, network_g=network, path={})
+    options["train"] = {
+        "total_iter": 8,
+        "optim_g": {"type": "Adam", "lr": 1e-3},
+        "scheduler": {"type": "MultiStepLR", "milestones": [5]},
+        "pixel_opt": {"type": "L1Loss"},
+    }
+    options["val"] |= {"save_img": False}
+    options["logger"] |= {"use_tb_logger": False}
+    del options["network_u"]
+    return options
+
+
+def wait_for(path, process):
+    deadline = time.monotonic() + 200
+    while not path.exists():
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def part(weights, prefix):
+    return {name: value for name, value in weights.items() if name.startswith(prefix)}
+
+
+def differ(first, second):
+    return any(not torch.equal(first[name], second[name]) for name in first)

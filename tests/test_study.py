@@ -7,8 +7,8 @@ import prepare
 import pytest
 from support import REPO, photo
 
+from udbm_plugin.config.loading import load_options
 from udbm_plugin.data.images import write_image
-from udbm_plugin.toolbox.options.loading import load_options
 
 
 @pytest.fixture(scope="module")

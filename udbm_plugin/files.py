@@ -1,4 +1,4 @@
-"""Writing files so that a crash never leaves half of one."""
+"""Writing files so that a crash never leaves half of one, and finding those that ship."""
 
 import glob
 import os
@@ -51,3 +51,9 @@ def remove_partial_files(folder: Path) -> None:
     """Delete what `atomic_write` left in `folder` when its process was killed."""
     for name in glob.glob(_PARTIAL.format("*"), root_dir=folder):
         (folder / name).unlink(missing_ok=True)
+
+
+def shipped_options() -> Path:
+    """The folder of option files: inside an installed package, or beside it in a checkout."""
+    package = Path(__file__).resolve().parent
+    return package / "options" if (package / "options").is_dir() else package.parent / "options"

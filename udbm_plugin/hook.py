@@ -57,6 +57,6 @@ def _load_plugin_after(spec: "ModuleSpec") -> None:
         finally:
             if removed:
                 del sys.modules[_REMOVED]
-        import_module("udbm_plugin.toolbox.registration").register()
+        import_module("udbm_plugin.host.registration").register()
 
     spec.loader.exec_module = exec_module  # type: ignore[method-assign]

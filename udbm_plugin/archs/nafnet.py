@@ -27,8 +27,10 @@ class NAFNet(UNet):
             self.start_at_zero()
 
     @staticmethod
-    def arguments(weights: dict[str, Tensor]) -> dict[str, Any]:
-        """The constructor arguments that fit an official state dict."""
+    def recognize(weights: dict[str, Tensor]) -> dict[str, Any] | None:
+        """The constructor arguments, if this is an official state dict."""
+        if not {"intro.weight", "middle_blks.0.norm1.weight"} <= weights.keys():
+            return None
         width, channels = weights["intro.weight"].shape[:2]
         levels = range(count_children(weights, "downs"))
         return {

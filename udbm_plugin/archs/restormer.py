@@ -139,8 +139,10 @@ class Restormer(nn.Module):
         return self.output(x) + image if self.skip_conv is None else self.output(x + self.skip_conv(embedded))
 
     @staticmethod
-    def arguments(weights: dict[str, Tensor]) -> dict[str, Any]:
-        """The constructor arguments that fit an official state dict."""
+    def recognize(weights: dict[str, Tensor]) -> dict[str, Any] | None:
+        """The constructor arguments, if this is an official state dict."""
+        if not {"latent.0.attn.temperature", "refinement.0.attn.temperature"} <= weights.keys():
+            return None
         stacks = ("encoder_level1", "encoder_level2", "encoder_level3", "latent")
         dim, channels = weights["patch_embed.proj.weight"].shape[:2]
         hidden = weights["latent.0.ffn.project_out.weight"].shape[1]

@@ -1,14 +1,16 @@
 """Schedules: the coefficients of x_t = α·lq + γ·hq + β·ε (Eq. 7). Time runs from hq at t = 0 to lq at t = 1."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.metadata import entry_points
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from udbm_plugin.errors import UdbmError, suggest
+from udbm_plugin.extensions import ADVICE, load_extensions
+from udbm_plugin.signatures import defaults, require_arguments
 
 ENTRY_POINTS = "udbm_plugin.schedules"
 
@@ -119,29 +121,37 @@ SCHEDULES: dict[str, Callable[..., Schedule]] = {
 }
 
 
-def _factory(name: str) -> Callable[..., Schedule]:
+def register_schedule(factory: Callable[..., Schedule]) -> Callable[..., Schedule]:
+    """A decorator that offers a function or class as `bridge.schedule.type`. Its arguments are the settings."""
+    if SCHEDULES.setdefault(factory.__name__, factory) is not factory:
+        raise UdbmError(f"A schedule named '{factory.__name__}' exists already. Rename yours.")
+    return factory
+
+
+def find_schedule(name: str) -> Callable[..., Schedule] | None:
+    load_extensions()
     if name in SCHEDULES:
         return SCHEDULES[name]
-    from importlib.metadata import entry_points
+    return next((entry.load() for entry in entry_points(group=ENTRY_POINTS, name=name)), None)
 
-    installed = entry_points(group=ENTRY_POINTS)
-    if name not in installed.names:
-        choices = suggest(name, [*SCHEDULES, *installed.names])
-        raise UdbmError(f"No schedule is named '{name}'. {choices} If it comes from another package, install that.")
-    return installed[name].load()
+
+def _factory(name: str) -> Callable[..., Schedule]:
+    if (factory := find_schedule(name)) is None:
+        choices = suggest(name, [*SCHEDULES, *entry_points(group=ENTRY_POINTS).names])
+        raise UdbmError(f"No schedule is named '{name}'. {choices} {ADVICE}")
+    return factory
 
 
 def schedule_settings(options: dict[str, Any]) -> dict[str, Any]:
-    """`options` with every default filled in, so that a checkpoint does not depend on the defaults."""
-    name = options.get("type", "relaxed")
-    parameters = inspect.signature(_factory(name)).parameters
-    defaults = {key: p.default for key, p in parameters.items() if p.default is not p.empty}
-    for key, value in options.items():
-        if key != "type" and key not in parameters:
-            raise UdbmError(f"The schedule '{name}' has no setting '{key}'. {suggest(key, ['type', *parameters])}")
-        if key != "type" and name in SCHEDULES and not isinstance(value, int | float | type(defaults[key])):
+    """`options` with every default filled in."""
+    factory = _factory(options.get("type", "relaxed"))
+    given = {key: value for key, value in options.items() if key != "type"}
+    require_arguments(factory, given)
+    usual = defaults(factory)
+    for key, value in given.items():
+        if factory.__module__ == __name__ and not isinstance(value, int | float | type(usual[key])):
             raise UdbmError(f"The schedule's '{key}' must be a number, not {value!r}.")
-    return {"type": name, **defaults, **options}
+    return {"type": "relaxed", **usual, **options}
 
 
 def build_schedule(options: dict[str, Any]) -> Schedule:

@@ -35,6 +35,11 @@ def generalized_gaussian_nll(error: Tensor, scale: Tensor, shape: Tensor) -> Ten
     return (error.abs() / scale + 1e-3) ** shape - torch.log(shape / scale) + torch.lgamma(1 / shape)
 
 
+def bayescap_loss(mean: Tensor, scale: Tensor, shape: Tensor, frozen: Tensor, hq: Tensor) -> Tensor:
+    """The likelihood of hq, and a term that keeps the mean at the `frozen` network's result."""
+    return generalized_gaussian_nll(hq - mean, scale, shape) + 10 * (mean - frozen).abs()
+
+
 def generalized_gaussian_variance(scale: Tensor, shape: Tensor) -> Tensor:
     """The argument of the sigmoid in Eq. 111."""
     return scale**2 * torch.exp(torch.lgamma(3 / shape) - torch.lgamma(1 / shape))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from udbm_plugin import __version__
 from udbm_plugin.cli import analyze, data, models, project, restore
 from udbm_plugin.errors import UdbmError
+from udbm_plugin.extensions import load_extensions
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -19,6 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):  # file names need not be valid in the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        load_extensions()
         return args.run(args) or 0
     except UdbmError as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -33,8 +33,8 @@ def _finish(analysis: Any, args: Namespace) -> None:
 
 
 def _options(args: Namespace) -> Any:
-    from udbm_plugin.toolbox.options.loading import load_options
-    from udbm_plugin.toolbox.options.schema import Options
+    from udbm_plugin.config.loading import load_options
+    from udbm_plugin.config.schema import Options
 
     options = load_options(args.opt, args.force_yml)
     if not isinstance(options, Options):
@@ -52,7 +52,7 @@ def _test_sets(options: Any, restorer: Any, limit: int | None) -> list[tuple[Any
     """Each test set that is there, with its pairs behind a progress bar."""
     from tqdm import tqdm
 
-    from udbm_plugin.toolbox.inventory import named_sets
+    from udbm_plugin.config.sets import named_sets
 
     def pairs(found: Any) -> Any:
         yield from tqdm(found.pairs(restorer.spec.equalize, limit), found.name, leave=False, disable=None)
@@ -79,7 +79,7 @@ def schedule(args: Namespace) -> None:
 def steps(args: Namespace) -> None:
     """Score a test file's sets against the number of steps, with the end-point alignment test."""
     from udbm_plugin.evaluation.analysis.steps import analyze_steps
-    from udbm_plugin.toolbox.metrics import Scorer
+    from udbm_plugin.evaluation.scorer import Scorer
 
     options, restorer = _options(args), _restorer(args)
     scorer, settings = Scorer(options.val.metrics), options.val.model_dump(include={"eta", "seed", "tlc"})
@@ -109,7 +109,9 @@ def perturb(args: Namespace) -> None:
 def cost(args: Namespace) -> None:
     """Count the parameters and multiply-adds of an options file's model, and time it."""
     from udbm_plugin import Restorer
+    from udbm_plugin.config.description import describe_file
     from udbm_plugin.evaluation.analysis.cost import analyze_cost
-    from udbm_plugin.toolbox.assembly import model_to_measure
+    from udbm_plugin.networks.pipeline import build_pipeline
 
-    _finish(analyze_cost(Restorer(model_to_measure(args.opt, args.force_yml), args.device, args.precision)), args)
+    pipeline = build_pipeline(describe_file(args.opt, args.force_yml))
+    _finish(analyze_cost(Restorer(pipeline, args.device, args.precision)), args)

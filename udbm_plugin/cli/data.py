@@ -26,12 +26,12 @@ def add_commands(commands: Any) -> None:
 
 def check(args: Namespace) -> int:
     """Pair and decode every image, compare the counts with the published ones, and look for test leaks."""
+    from udbm_plugin.config.sets import sets_in
     from udbm_plugin.data.images import write_image
     from udbm_plugin.evaluation.data_check import check_set, find_leaks
     from udbm_plugin.evaluation.pictures import grid
     from udbm_plugin.evaluation.tables import align
     from udbm_plugin.files import write_text
-    from udbm_plugin.toolbox.inventory import sets_in
 
     checks = [check_set(s.name, s.spec, s.scored is None, s.absent) for s in sets_in(args.opt, args.force_yml)]
     lines = [["set", "images", "published", "unused targets", "problems"]]
@@ -55,7 +55,7 @@ def check(args: Namespace) -> int:
 
 def lmdb(args: Namespace) -> None:
     """Build an LMDB for each folder that the options name."""
-    from udbm_plugin.toolbox.inventory import build_lmdbs
+    from udbm_plugin.config.sets import build_lmdbs
 
     for target, state in build_lmdbs(args.opt, args.force_yml):
         print(f"{target}: {state}")

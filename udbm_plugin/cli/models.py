@@ -39,7 +39,7 @@ def _write(pipeline: Any, output: Path) -> None:
 
 def convert(args: Namespace) -> None:
     """Turn the UDBM authors' two checkpoints into one model file."""
-    from udbm_plugin.inference.convert import convert
+    from udbm_plugin.networks.convert import convert
 
     _guard(args, args.stage1, args.stage2)
     _write(convert(args.stage1, args.stage2), args.output)
@@ -47,7 +47,7 @@ def convert(args: Namespace) -> None:
 
 def export(args: Namespace) -> None:
     """Write a checkpoint as a slim safetensors file or an ONNX graph, and verify it."""
-    from udbm_plugin.inference.checkpoint import read_checkpoint
+    from udbm_plugin.networks.checkpoint import read_checkpoint
 
     _guard(args, args.model)
     pipeline = read_checkpoint(args.model, args.weights).pipeline()

@@ -21,8 +21,7 @@ def add_commands(commands: Any) -> None:
 
 def init(args: Namespace) -> None:
     """Write the shipped options into a folder. Files that are there already stay as they are."""
-    from udbm_plugin.files import write_bytes
-    from udbm_plugin.toolbox.options.reading import shipped_options
+    from udbm_plugin.files import shipped_options, write_bytes
 
     for source in sorted(shipped_options().rglob("*.yml")):
         target = args.folder / source.relative_to(shipped_options())
@@ -37,7 +36,7 @@ def demo(args: Namespace) -> None:
     """Train and score a tiny model on scikit-image's sample photos, in a few minutes."""
     start = time.perf_counter()
     from udbm_plugin.evaluation.tables import as_text, run_table
-    from udbm_plugin.toolbox.demo import run_demo
+    from udbm_plugin.host.demo import run_demo
 
     scores, model, picture = run_demo(args.output, args.force_yml)
     print(f"\n{as_text(run_table(scores.sets, list(scores.metrics)))}\n")

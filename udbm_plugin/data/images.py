@@ -8,6 +8,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import torch
+from torch import Tensor
 
 from udbm_plugin.data.photos import decode_photo, require_jpeg_end
 from udbm_plugin.errors import UdbmError
@@ -79,6 +81,15 @@ def read_image(path: Path) -> np.ndarray:
 
 def write_image(path: Path, image: np.ndarray) -> None:
     write_bytes(path, encode(image, path.suffix), durable=False)
+
+
+def to_array(image: Tensor) -> np.ndarray:
+    """A 3×H×W tensor in [0, 1], rounded to 8 bits."""
+    return (image * 255).round_().clamp_(0, 255).to(torch.uint8).permute(1, 2, 0).contiguous().cpu().numpy()
+
+
+def to_tensor(image: np.ndarray) -> Tensor:
+    return torch.from_numpy(image).permute(2, 0, 1) / 255
 
 
 def png_names(names: list[str]) -> list[str]:

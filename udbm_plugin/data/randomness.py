@@ -1,8 +1,10 @@
 """Random streams that depend only on what they are for, never on the worker, the rank or what ran before."""
 
 import hashlib
+import random
 
 import numpy as np
+import torch
 
 
 def seed_for(*purpose: int | str) -> int:
@@ -12,3 +14,10 @@ def seed_for(*purpose: int | str) -> int:
 
 def rng_for(*purpose: int | str) -> np.random.Generator:
     return np.random.default_rng(seed_for(*purpose))
+
+
+def seed_global_generators(seed: int) -> None:
+    """For code that is not ours, which draws from Python's, NumPy's or torch's own."""
+    random.seed(seed % 2**32)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed % 2**32)

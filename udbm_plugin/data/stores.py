@@ -117,14 +117,17 @@ class Location:
         """Whether the user has this data in either form."""
         return self.folder.is_dir() or (self.lmdb is not None and self.lmdb.is_dir())
 
-    def open(self) -> Store:
-        if self.lmdb is not None and self.lmdb.is_dir():
-            return LmdbStore(self.lmdb)
-        if not self.folder.is_dir():
+    def require(self) -> None:
+        if not self.exists():
             raise UdbmError(
                 f"The folder {self.folder} does not exist. Put the data there, set data_root to where it is, "
                 "or remove this entry by setting it to ~."
             )
+
+    def open(self) -> Store:
+        self.require()
+        if self.lmdb is not None and self.lmdb.is_dir():
+            return LmdbStore(self.lmdb)
         if self.lmdb is not None:
             raise UdbmError(f"{self.lmdb} does not exist. Build it with `udbm data lmdb`, or use the disk backend.")
         return FolderStore(self.folder)

@@ -4,23 +4,14 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-import torch
 from torch import Tensor
 
+from udbm_plugin.data.images import to_array
 from udbm_plugin.inference.arrays import as_tensor
 from udbm_plugin.inference.folders import Extra
 from udbm_plugin.inference.restorer import Restoration
 
 _GAP, _CAPTION = 4, 22
-
-
-def to_array(image: Tensor) -> np.ndarray:
-    """A 3×H×W tensor in [0, 1], rounded to 8 bits."""
-    return (image * 255).round_().clamp_(0, 255).to(torch.uint8).permute(1, 2, 0).contiguous().cpu().numpy()
-
-
-def to_tensor(image: np.ndarray) -> Tensor:
-    return torch.from_numpy(image).permute(2, 0, 1) / 255
 
 
 def heat_map(values: np.ndarray) -> np.ndarray:
@@ -66,10 +57,15 @@ def grid(lines: Sequence[Sequence[tuple[str, np.ndarray]]]) -> np.ndarray:
 
 
 def panels(
-    lq: np.ndarray, u: Tensor, result: np.ndarray, target: np.ndarray | None, longest: int = 480, title: str = "input"
+    lq: np.ndarray,
+    u: Tensor | None,
+    result: np.ndarray,
+    target: np.ndarray | None,
+    longest: int = 480,
+    title: str = "input",
 ) -> list[tuple[str, np.ndarray]]:
     """A line for `grid`: input, uncertainty, result and target."""
-    images = {title: lq, "uncertainty": uncertainty_map(u), "result": result, "target": target}
+    images = {title: lq, "uncertainty": None if u is None else uncertainty_map(u), "result": result, "target": target}
     return [(caption, shrink(image, longest)) for caption, image in images.items() if image is not None]
 
 

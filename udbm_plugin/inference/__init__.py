@@ -1,1 +1,1 @@
-"""The one path from an image to a restored image, and the files that hold its weights."""
+"""The one path from an image to a restored image, for tensors, photo files and exports."""

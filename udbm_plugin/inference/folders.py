@@ -13,7 +13,7 @@ from udbm_plugin.data.parallel import helpers, in_order
 from udbm_plugin.data.photos import Photo, read_photo, write_photo
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.files import write_text
-from udbm_plugin.inference.hardware import free_memory
+from udbm_plugin.hardware import free_memory
 from udbm_plugin.inference.restorer import Restoration, Restorer, Settings
 
 # Photos that we cannot read. They are reported, where other clutter is passed over.

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 import torch
 from torch import Tensor
 
+from udbm_plugin.bridge.algorithms import require_sampling
 from udbm_plugin.data import equalize as low_light
 from udbm_plugin.errors import UdbmError
-from udbm_plugin.inference.checkpoint import read_checkpoint
-from udbm_plugin.inference.hardware import Precision, choose_device, choose_dtype
-from udbm_plugin.inference.pipeline import Pipeline, to_signed, to_unit
+from udbm_plugin.hardware import Precision, choose_device, choose_dtype
 from udbm_plugin.inference.runner import WHOLE_PIXELS, Runner
-from udbm_plugin.inference.spec import ModelSpec
+from udbm_plugin.networks.checkpoint import read_checkpoint
+from udbm_plugin.networks.pipeline import Pipeline, to_signed, to_unit
+from udbm_plugin.networks.spec import ModelSpec
 
 if TYPE_CHECKING:
     import numpy as np
@@ -44,9 +45,8 @@ class Settings:
     """Let archs other than UDBM and NAFNet run in blended tiles above one megapixel."""
 
     def __post_init__(self) -> None:
+        require_sampling(self.steps, self.eta)
         checks = {
-            "steps must be a whole number from 1 to 1000": isinstance(self.steps, int) and 1 <= self.steps <= 1000,
-            "eta must lie between 0 and 1": 0 <= self.eta <= 1,
             "seed must be a whole number from 0 to 2**63 - 1": isinstance(self.seed, int) and 0 <= self.seed < 2**63,
             "strength must be 0 or more": 0 <= self.strength < float("inf"),
             "equalize must be True, False or None": self.equalize in (True, False, None),
@@ -74,7 +74,7 @@ class Restorer:
         precision: Precision = "auto",
         cuda_graphs: bool = False,
     ) -> None:
-        """Take over `pipeline`, whose weights must not change afterwards. `cuda_graphs` replays repeated sizes."""
+        """Take over `pipeline`. `cuda_graphs` replays repeated sizes."""
         self.device = choose_device(device)
         self.dtype = choose_dtype(precision, self.device, pipeline.is_ours)
         self.pipeline = pipeline.to(self.device).eval()

@@ -10,13 +10,13 @@ from udbm_plugin.archs.layers import Window
 from udbm_plugin.archs.nafnet import tlc_window
 from udbm_plugin.archs.unet import UNet
 from udbm_plugin.errors import UdbmError
+from udbm_plugin.hardware import autocast, free_memory
 from udbm_plugin.inference.engine.fit import engine_for
 from udbm_plugin.inference.engine.graphs import GraphedEngine
 from udbm_plugin.inference.engine.strips import Engine
-from udbm_plugin.inference.hardware import autocast, free_memory
-from udbm_plugin.inference.networks import Run, call
-from udbm_plugin.inference.pipeline import Pipeline
 from udbm_plugin.inference.tiles import run_tiled
+from udbm_plugin.networks.building import Run, call
+from udbm_plugin.networks.pipeline import Pipeline
 
 TILE = 512
 WHOLE_PIXELS = 1 << 20  # other archs run whole up to here, which covers 720p
@@ -33,10 +33,6 @@ class Runner:
         use_graphs = cuda_graphs and device.type == "cuda"
         self.graphs = {network: GraphedEngine(engine) for network, engine in self.engines.items() if use_graphs}
 
-    @property
-    def unets(self) -> list[UNet]:
-        return [network for network in self.pipeline.children() if isinstance(network, UNet)]
-
     def _engine(self, network: nn.Module) -> Engine | None:
         engine = self.engines.get(network)
         return engine if engine is not None and engine.is_current() else None
@@ -46,7 +42,8 @@ class Runner:
         network = max(
             (
                 engine.bytes_per_pixel(tlc) if (engine := self._engine(unet)) else unet.width * _PLAIN_BYTES
-                for unet in self.unets
+                for unet in self.pipeline.children()
+                if isinstance(unet, UNet)
             ),
             default=0,
         )
@@ -69,8 +66,8 @@ class Runner:
         self, tlc: bool = False, tile: bool = True, progress: Callable[[float], None] = lambda _: None
     ) -> Iterator[Run]:
         """Yield a `Run` for single images. `progress` gets the number of passes done so far, with fractions."""
-        if tlc and not self.unets:
-            raise UdbmError("TLC applies to UDBM and NAFNet only. Leave it off for this model.")
+        if tlc:
+            require_tlc(self.pipeline)
         window = tlc_window(self.pipeline.spec.crop, self.pipeline.spec.crop) if tlc else None
         passes = -1
 
@@ -97,6 +94,11 @@ class Runner:
                 yield run
             except torch.OutOfMemoryError as error:
                 raise UdbmError(f"{self.device} ran out of memory. Use bf16, a smaller model or the CPU.") from error
+
+
+def require_tlc(pipeline: Pipeline) -> None:
+    if not any(isinstance(network, UNet) for network in pipeline.children()):
+        raise UdbmError("TLC applies to UDBM and NAFNet only. Leave it off for this model.")
 
 
 @contextmanager

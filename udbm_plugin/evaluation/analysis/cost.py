@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from udbm_plugin.evaluation.analysis import Analysis
-from udbm_plugin.inference.networks import call
-from udbm_plugin.inference.pipeline import Pipeline
 from udbm_plugin.inference.restorer import Restorer
+from udbm_plugin.networks.building import call
+from udbm_plugin.networks.pipeline import Pipeline
 
 
 def count_macs(pipeline: Pipeline, side: int = 256) -> dict[nn.Module, int]:

@@ -9,13 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from udbm_plugin.archs.unet import UNet
+from udbm_plugin.data.images import to_tensor
 from udbm_plugin.data.sources import Pair
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.evaluation.analysis import Analysis, new_figure, plain, render, require_bridge
-from udbm_plugin.evaluation.pictures import centre_crop, to_tensor
-from udbm_plugin.inference.networks import call
-from udbm_plugin.inference.pipeline import to_signed
+from udbm_plugin.evaluation.pictures import centre_crop
 from udbm_plugin.inference.restorer import Restorer
+from udbm_plugin.networks.building import call
+from udbm_plugin.networks.pipeline import to_signed
 
 
 @torch.no_grad()

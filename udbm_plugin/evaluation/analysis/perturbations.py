@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from udbm_plugin.data.equalize import equalize
-from udbm_plugin.data.images import encode
+from udbm_plugin.data.images import encode, to_array, to_tensor
 from udbm_plugin.evaluation.analysis import Analysis, require_bridge
 from udbm_plugin.evaluation.metrics import psnr
-from udbm_plugin.evaluation.pictures import grid, shrink, to_array, to_tensor
-from udbm_plugin.inference.pipeline import to_signed, to_unit
+from udbm_plugin.evaluation.pictures import grid, shrink
 from udbm_plugin.inference.restorer import Restorer
+from udbm_plugin.networks.pipeline import to_signed, to_unit
 
 
 def analyze_perturbations(restorer: Restorer, photo: np.ndarray, target: np.ndarray | None = None) -> Analysis:

@@ -24,7 +24,7 @@ def _agrees_with_source(timed: bool) -> bool:
         torch.default_generator.manual_seed(0)
         network = (UDBMArch if timed else UncertaintyArch)(4, 1).eval()
         for parameter in network.parameters():
-            parameter += 0.1 * torch.randn_like(parameter)
+            parameter.add_(torch.randn_like(parameter), alpha=0.1)
         image = torch.randn(1, 6 if timed else 3, 20, 28)
         try:
             fast = Engine(network, torch.float32)(image, 300.0, None, lambda _: None)

@@ -1,0 +1,116 @@
+import os
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from support import GOLDEN, randomize
+
+from udbm_plugin import Restorer, UdbmError
+from udbm_plugin.cli import main
+from udbm_plugin.inference.export import export
+from udbm_plugin.networks.checkpoint import read_checkpoint, weights_of, write_checkpoint
+from udbm_plugin.networks.pipeline import Pipeline
+from udbm_plugin.networks.spec import ModelSpec
+
+AUTHORS = [str(GOLDEN / "stage1.pt"), str(GOLDEN / "model-600.pt")]
+
+
+def test_convert_writes_a_self_describing_file_once(tmp_path, capsys):
+    output = tmp_path / "model.safetensors"
+    assert main(["convert", *AUTHORS, "-o", str(output)]) == 0
+    spec = Restorer.load(output).spec
+    assert (spec.network_u["width"], spec.network_g["width"], spec.equalize) == (4, 6, True)
+    assert main(["convert", *AUTHORS, "-o", str(output)]) == 1
+    assert main(["convert", *AUTHORS[::-1], "-o", str(tmp_path / "other.pth")]) == 1
+    assert main(["convert", *AUTHORS, "-o", str(tmp_path / "model.bin")]) == 1
+    errors = capsys.readouterr().err
+    assert "--overwrite" in errors and "swapped" in errors and "must end in" in errors
+    assert list(tmp_path.iterdir()) == [output]
+
+
+def test_export_keeps_only_the_ema_weights(model_file, tmp_path):
+    pipeline = read_checkpoint(model_file).pipeline()
+    averaged = weights_of(pipeline)
+    write_checkpoint(tmp_path / "net_g.pth", pipeline.spec, {k: 0 * v for k, v in averaged.items()}, averaged)
+    assert main(["export", str(tmp_path / "net_g.pth"), "-o", str(tmp_path / "slim.safetensors")]) == 0
+    torch.testing.assert_close(read_checkpoint(tmp_path / "slim.safetensors").weights, averaged, rtol=0, atol=0)
+    assert (tmp_path / "slim.safetensors").stat().st_size < 0.6 * (tmp_path / "net_g.pth").stat().st_size
+
+
+def test_the_onnx_graph_gives_the_golden_image_and_takes_any_size(model_file, tmp_path):
+    assert main(["export", str(model_file), "-o", str(tmp_path / "model.onnx")]) == 0
+    session, golden = onnxruntime.InferenceSession(tmp_path / "model.onnx"), np.load(GOLDEN / "expected.npz")
+    (result,) = session.run(None, {"image": golden["image"], "noise": golden["noise"]})
+    assert np.abs(result - golden["restored_1_step"]).max() < 1e-5
+    for size in ((1, 1), (32, 16), (5, 131)):
+        image, noise = torch.rand(1, 3, *size), torch.randn(1, 3, *size)
+        expected = Restorer.load(model_file, "cpu", "fp32")(image, noise=noise, equalize=False)
+        assert (
+            np.abs(session.run(None, {"image": image.numpy(), "noise": noise.numpy()})[0] - expected.numpy()).max()
+            < 1e-5
+        )
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        {"type": "NAFNet", "width": 4, "enc_blk_nums": [1], "dec_blk_nums": [1]},
+        {"type": "Restormer", "dim": 4, "num_blocks": [1] * 4, "num_refinement_blocks": 1, "heads": [1, 2, 2, 2]},
+    ],
+    ids=["NAFNet", "Restormer"],
+)
+def test_the_baselines_export_to_onnx(network, tmp_path):
+    assert export(randomize(Pipeline(ModelSpec(network))), tmp_path / "model.onnx") < 1e-5
+
+
+class Payload:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+def test_a_file_that_carries_code_is_refused_unrun(tmp_path):
+    torch.save({"params": Payload(tmp_path / "ran")}, tmp_path / "code.pth")
+    with pytest.raises(UdbmError, match="could run code"):
+        Restorer.load(tmp_path / "code.pth")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"params": {"conv.weight": torch.zeros(1)}}, "does not say which network"),
+        ({"optimizers": [], "iter": 1}, "training state"),
+        ([1, 2], "not weights"),
+        ({"notes": "hello"}, "no network weights"),
+        ({"params": {"a": torch.zeros(1)}, "udbm": '{"format": 99, "written_by": "9.0"}'}, "9.0. Upgrade"),
+    ],
+)
+def test_a_foreign_file_is_explained(tmp_path, content, message):
+    torch.save(content, tmp_path / "file.pth")
+    with pytest.raises(UdbmError, match=message):
+        Restorer.load(tmp_path / "file.pth")
+
+
+@pytest.mark.parametrize("name", ["cut.pth", "cut.safetensors"])
+def test_a_truncated_file_is_named(model_file, tmp_path, name):
+    checkpoint, path = read_checkpoint(model_file), tmp_path / name
+    write_checkpoint(path, checkpoint.spec, checkpoint.weights)
+    path.write_bytes(path.read_bytes()[:-500])
+    with pytest.raises(UdbmError, match=f"{name} is truncated"):
+        Restorer.load(path)
+
+
+def test_the_authors_files_point_to_convert():
+    with pytest.raises(UdbmError, match="udbm convert"):
+        Restorer.load(AUTHORS[1])
+
+
+def test_missing_ema_weights_do_not_fall_back(tmp_path):
+    pipeline = randomize(Pipeline(ModelSpec({"type": "NAFNet", "width": 4})))
+    write_checkpoint(tmp_path / "raw.pth", pipeline.spec, weights_of(pipeline))
+    with pytest.raises(UdbmError, match="has no 'params_ema'"):
+        read_checkpoint(tmp_path / "raw.pth", "params_ema")

@@ -1,0 +1,91 @@
+"""From checked options to `opt`, the dict that BasicSR's scripts and builders pass around."""
+
+import copy
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from udbm_plugin import distributed
+from udbm_plugin.config.loading import check_options, load_options
+from udbm_plugin.config.schema import HostOptions, Options
+from udbm_plugin.data.options import MixedSet, ScoredSet
+from udbm_plugin.networks.checkpoint import read_checkpoint
+from udbm_plugin.sections import Opt
+
+# What BasicSR adds to a file's keys.
+_RUN_KEYS = ("is_train", "dist", "rank", "world_size", "auto_resume", "root_path")
+_RUN_PATHS = ("models", "training_states", "log", "visualization")
+
+
+def load_opt(path: str | Path, overrides: Sequence[str] = (), is_train: bool = True) -> Opt:
+    """An options file as `build_model` and `build_dataset` take it. `overrides` are as for `--force_yml`."""
+    options = load_options(Path(path), overrides, is_train)
+    return make_opt(options, run_folder(options, is_train, Path.cwd()), is_train)
+
+
+def checked_opt(opt: dict[str, Any]) -> Opt:
+    """`opt` itself if we made it. One that a script wrote or edited is checked and completed as a file is."""
+    if isinstance(opt, Opt) and not opt.is_edited():
+        return opt
+    raw = copy.deepcopy({"datasets": {}, **{key: value for key, value in opt.items() if key not in _RUN_KEYS}})
+    paths = raw.get("path") or {}
+    raw["path"] = {key: value for key, value in paths.items() if key not in _RUN_PATHS}
+    is_train = opt.get("is_train", "train" in raw["datasets"])
+    options = check_options(raw, "the model's opt", is_train or None)
+    folder = Path(paths["log"]) if "log" in paths else run_folder(options, is_train, Path.cwd())
+    return make_opt(options, folder, is_train)
+
+
+def run_folder(options: Options | HostOptions, is_train: bool, home: Path) -> Path:
+    """A relative folder counts from `home`, so that resuming does not depend on the working folder."""
+    kind = "experiments" if is_train else "results"
+    return home / Path(dict(options.path).get(f"{kind}_root") or kind).expanduser() / options.name
+
+
+def count_gpus(options: Options | HostOptions) -> int:
+    return torch.cuda.device_count() if options.num_gpu == "auto" else min(options.num_gpu, torch.cuda.device_count())
+
+
+def make_opt(
+    options: Options | HostOptions, folder: Path, is_train: bool, state: Path | None = None, seed: int | None = None
+) -> Opt:
+    """`state` is the one to resume from, and `seed` the one to use if the options give none."""
+    seed = seed if options.manual_seed is None else options.manual_seed
+    seed = distributed.gather(secrets.randbelow(2**31) if seed is None else seed)[0]
+    opt = options.model_dump()
+    opt.update(is_train=is_train, manual_seed=seed, num_gpu=count_gpus(options))
+    opt.update(dist=distributed.started(), rank=distributed.rank(), world_size=distributed.world_size())
+    paths = {"log": folder, "visualization": folder / "visualization"}
+    if is_train:
+        paths |= {"experiments_root": folder, "models": folder / "models"}
+        paths |= {"training_states": folder / "training_states"} | ({"resume_state": state} if state else {})
+    else:
+        paths |= {"results_root": folder}
+    opt["path"] |= {key: str(path) for key, path in paths.items()}
+    if is_train and "debug" in options.name:
+        opt["logger"] |= {"print_freq": 1, "save_checkpoint_freq": 8}
+        if opt.get("val"):
+            opt["val"]["val_freq"] = 8
+    follows = any(isinstance(s, ScoredSet) and s.equalize == "as_trained" for s in options.datasets.values())
+    equalized = _trained_equalized(options) if follows and isinstance(options, Options) else None
+    for key, entry in options.datasets.items():
+        # The CUDA prefetcher needs a GPU, and reuses memory safely only if every step waits for the device.
+        if key == "train" and (isinstance(options, Options) or not opt["num_gpu"]):
+            entry = entry.model_copy(update={"prefetch_mode": None})
+        if isinstance(entry, MixedSet):
+            entry = entry.model_copy(update={"seed": seed})
+        elif isinstance(entry, ScoredSet) and equalized is not None:
+            entry = entry.for_model(equalized)
+        opt["datasets"][key] = Opt(entry)
+    return Opt(options, opt)
+
+
+def _trained_equalized(options: Options) -> bool:
+    if "train" in options.datasets:
+        return options.train_set.equalizes
+    weights = options.path.pretrain_network_g
+    spec = read_checkpoint(weights, lazy=True).spec if weights else None
+    return spec is not None and spec.equalize

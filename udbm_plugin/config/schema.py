@@ -1,0 +1,362 @@
+"""The schema of an options file. docs/options.md is generated from these classes and their docstrings."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+import torch
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+    model_validator,
+)
+
+from udbm_plugin.archs import ARCHS
+from udbm_plugin.bridge import build_schedule
+from udbm_plugin.bridge.algorithms import require_sampling
+from udbm_plugin.data.options import (
+    AnySet,
+    Backend,
+    IoBackend,
+    MixedSet,
+    ScoredSet,
+    StockScoredSet,
+    StockTrainSet,
+    entry_schema,
+)
+from udbm_plugin.hardware import Precision
+from udbm_plugin.networks.spec import Measure, Stage
+from udbm_plugin.registries import lookup
+from udbm_plugin.sections import FolderName, OpenSection, Section
+from udbm_plugin.signatures import require_arguments
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Network(OpenSection):
+    """`network_g`, `network_u`"""
+
+    type: str
+    """A registered arch. The other keys are its arguments: `width`, `depth` and `zero_init` for `UDBMArch` and
+    `UncertaintyArch`. For a foreign arch, `pad_multiple` overrides the multiple that its inputs are padded to."""
+
+    @model_validator(mode="after")
+    def _known_arguments(self) -> "Network":
+        if self.type in ("UDBMArch", "UncertaintyArch"):  # the host may have its own NAFNet or Restormer
+            require_arguments(ARCHS[self.type], self.arguments)
+        return self
+
+
+class ScheduleOptions(OpenSection):
+    """`bridge.schedule`"""
+
+    type: str = "relaxed"
+    """`relaxed`, `ddbm`, `i2sb`, `resshift`, `rddm`, `diffuir` or your own. The other keys are its settings."""
+
+    @model_validator(mode="after")
+    def _builds(self) -> "ScheduleOptions":
+        build_schedule(self.model_dump())
+        return self
+
+
+class Bridge(Section):
+    """`bridge`"""
+
+    schedule: ScheduleOptions = Field(default_factory=ScheduleOptions)
+    uncertainty: Measure = "residual"
+    """How u is estimated (Appendix G)."""
+    feed_uncertainty: bool = False
+    """Give u to the denoiser as three more channels."""
+
+
+class Paths(Section):
+    """`path`"""
+
+    pretrain_network_g: str | None = None
+    """A checkpoint to score, or to start training from."""
+    param_key_g: Literal["params", "params_ema"] | None = None
+    """Which of its weights. By default the EMA weights, if it has them."""
+    pretrain_network_u: str | None = None
+    """A trained estimator: any checkpoint of a bridge, or the weights of a plain restorer. Training then starts after
+    `estimator_iter`."""
+    param_key_u: Literal["params", "params_ema"] | None = None
+    """Which of its weights."""
+    strict_load_g: Literal[True] = True
+    """Weights always load strictly."""
+    resume_state: str | None = None
+    """A `.state` file to resume from. `--auto_resume` finds the newest by itself."""
+    experiments_root: str | None = None
+    """The folder of training runs. Defaults to `experiments` in the checkout, or else in the working folder. If it
+    is given, `tb_logger` goes inside it."""
+    results_root: str | None = None
+    """The folder of test runs. Defaults to `results`, likewise."""
+
+
+class Optimizer(OpenSection):
+    """`train.optim_g`, `train.optim_u`"""
+
+    type: Literal[
+        "Adam", "AdamW", "Muon", "SGD", "RMSprop", "RAdam", "NAdam", "Adamax", "Adagrad", "Adadelta", "Adafactor"
+    ] = "Adam"
+    """Further keys go to torch's class, such as SGD's `momentum`. `Muon` takes the convolutions that mix features,
+    and leaves the other weights to Adam at the same rate."""
+    lr: PositiveFloat = 8e-5
+    """The learning rate, before the schedule."""
+    betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] | None = None
+    """Defaults to torch's. To change to an optimiser without them, set inherited ones to `~`."""
+    weight_decay: NonNegativeFloat | None = None
+    """By default 0.01 for AdamW, and otherwise 0. Muon's is decoupled, and spares the weights left to Adam."""
+
+    @property
+    def torch_class(self) -> Any:
+        return getattr(torch.optim, "AdamW" if self.type == "Muon" else self.type)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {key: value for key, value in super().arguments.items() if value is not None}
+
+    @model_validator(mode="after")
+    def _known_arguments(self) -> "Optimizer":
+        require_arguments(self.torch_class, self.arguments, ("params", "fused", "foreach", "differentiable"))
+        return self
+
+
+class Part(Section):
+    """`train.parts.<pattern>`"""
+
+    frozen: bool | None = None
+    """Leave these weights as they are."""
+    lr: PositiveFloat | None = None
+    """Their own learning rate. The schedule scales it as it does the optimiser's."""
+    weight_decay: NonNegativeFloat | None = None
+    """Their own weight decay."""
+
+
+class Loss(OpenSection):
+    """`train.losses.<name>`"""
+
+    type: str
+    """A registered loss. It sees images in [0, 1]. The other keys are its arguments."""
+    loss_weight: NonNegativeFloat | None = None
+    """A factor on it, whether or not its class takes one."""
+    stages: Annotated[list[Stage], Field(min_length=1)] = Field(["estimator", "bridge", "network"])
+    """The stages that use it. `network` is the only stage of `RestorationModel`."""
+
+
+class Scheduler(OpenSection):
+    """`train.scheduler`"""
+
+    type: Literal["ConstantLR", "CosineLR", "MultiStepLR", "MultiStepRestartLR", "CosineAnnealingRestartLR"] = (
+        "ConstantLR"
+    )
+    """`CosineLR` falls to `eta_min` over each stage. The last three are BasicSR's, with its keys, and count from the
+    start of the stage."""
+
+
+class Training(Section):
+    """`train`"""
+
+    total_iter: PositiveInt
+    """Optimiser steps in all stages together."""
+    estimator_iter: NonNegativeInt = 0
+    """How many of them train the estimator. Set it to `total_iter` to train only that."""
+    cap_iter: NonNegativeInt = 0
+    """With `bayescap`, how many of the estimator's iterations, at their end, train the cap."""
+    global_batch: PositiveInt | None = None
+    """Samples per step over all GPUs. Defaults to `batch_size_per_gpu` times their number."""
+    optim_g: Optimizer = Field(default_factory=Optimizer)
+    optim_u: Optimizer | None = None
+    """For the estimator. Defaults to `optim_g`."""
+    scheduler: Scheduler = Field(default_factory=Scheduler)
+    warmup_iter: Annotated[int, Field(ge=-1)] = -1
+    """Steps of linear warm-up at the start of each stage."""
+    ema_decay: Annotated[float, Field(ge=0, lt=1)] = 0
+    """Per step, for the last stage. 0 keeps no EMA."""
+    ema_warmup: bool = True
+    """Cap the decay at (1 + n) / (10 + n) in step n, so that the EMA forgets the initial weights."""
+    grad_clip: PositiveFloat | None = None
+    """The largest gradient norm."""
+    pixel_opt: OpenSection = Field(default_factory=lambda: OpenSection(type="L1Loss"))
+    """A registered loss. It sees images in [-1, 1] in a bridge, and in [0, 1] in `RestorationModel`."""
+    perceptual_opt: OpenSection | None = None
+    """BasicSR's `PerceptualLoss`, on [0, 1] images in the last stage."""
+    losses: dict[str, Loss] = Field(default_factory=dict)
+    """Further losses by name. They are added to the above, and each is logged as `l_<name>`."""
+    parts: dict[str, Part] = Field(default_factory=dict)
+    """Settings for some of the weights. A key is a name as in the checkpoint, such as `denoiser.encoders`, and may
+    hold `*`. Where several match, the later one wins."""
+    terminal_share: Share = 0
+    """The share of each batch drawn at t = 1, where one-step inference runs."""
+    state_rate: Share = 1
+    """The learning rate of the weights that `UDBMArch` gives x_t, as a share of the others'. A low one keeps the
+    bridge's noise out of a short run's results."""
+    precision: Precision = "auto"
+    """`auto` is bf16 autocast for our archs on hardware with native bf16, else fp32."""
+    activation_checkpointing: bool = False
+    """Recompute each block of our archs in the backward pass, to save memory."""
+    compile: bool = False
+    """Run the trained network through `torch.compile`. If that fails, as without a C++ compiler, it runs eagerly."""
+    max_skipped: PositiveInt = 20
+    """Stop after this many steps in a row with a non-finite loss or gradient. Such steps are always skipped."""
+
+    def optimizer_for(self, stage: Stage) -> Optimizer:
+        return self.optim_u if self.optim_u and stage in ("estimator", "cap") else self.optim_g
+
+
+class Metric(OpenSection):
+    """`val.metrics.<name>`"""
+
+    type: str
+    """A registered metric. The other keys are its arguments."""
+    better: Literal["higher", "lower"] = "higher"
+    """The first metric chooses the best checkpoint."""
+
+
+class Validation(Section):
+    """`val`"""
+
+    val_freq: PositiveInt = 10**9
+    """Validate every so many iterations, and at the end."""
+    metrics: dict[str, Metric] = Field(default_factory=dict)
+    save_img: bool = False
+    """Save every restored image under `visualization/<set>`."""
+    suffix: FolderName | None = None
+    """Ends the names of the images that a test saves. Defaults to the run's name."""
+    pbar: bool = True
+    """Show a progress bar on a terminal."""
+    precision: Precision = "fp32"
+    steps: int = 1
+    """Of the sampler."""
+    eta: float = 0
+    """0 is DDIM and 1 is DDPM."""
+    seed: Seed = 0
+    """Of the sampler's noise, which each image draws afresh."""
+    tlc: bool = False
+    """Test-time local pooling, for UDBM and NAFNet."""
+    cuda_graphs: bool = False
+    """In test.py on a GPU, replay the kernels of repeated image sizes."""
+
+    @model_validator(mode="after")
+    def _samples(self) -> "Validation":
+        require_sampling(self.steps, self.eta)
+        return self
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """The keywords for `Restorer`."""
+        return self.model_dump(include={"steps", "eta", "seed", "tlc"})
+
+
+class Wandb(Section):
+    """`logger.wandb`"""
+
+    project: str | None = None
+    resume_id: str | None = None
+
+
+class Logger(Section):
+    """`logger`"""
+
+    print_freq: PositiveInt = 100
+    save_checkpoint_freq: PositiveInt = 5000
+    """Checkpoints are also saved at the end of each stage, and on SIGTERM or Ctrl-C."""
+    keep_checkpoints: PositiveInt | None = None
+    """Keep only this many of the newest, besides `net_g_best.pth` and `net_g_latest.pth`. By default all are kept."""
+    use_tb_logger: bool = False
+    wandb: Wandb | None = None
+
+
+class Distributed(Section):
+    """`dist_params`"""
+
+    backend: Literal["nccl", "gloo"] | None = None
+    """Defaults to NCCL on GPUs. Without a GPU it is always gloo."""
+    port: PositiveInt | None = None
+    """For Slurm. Defaults to `MASTER_PORT`, or else one derived from the job's number."""
+
+
+def _entry(values: Any) -> Any:
+    return entry_schema(values).model_validate(values) if isinstance(values, dict) else values
+
+
+class CommonOptions(Section):
+    """Top level"""
+
+    name: FolderName
+    """The run's folder in `experiments` or `results`."""
+    model_type: str
+    """`RelaxedBridgeModel` for a bridge, `RestorationModel` for any plain arch, a subclass of either, or one of
+    BasicSR's models."""
+    num_gpu: NonNegativeInt | Literal["auto"] = "auto"
+    """0 forces the CPU. Each process uses one GPU, so several need a launcher."""
+    manual_seed: Seed | None = None
+    """Drawn at random if not given."""
+    data_root: str = "."
+    """The folder that `AiODataset`'s relative paths start from."""
+    io_backend: IoBackend = Field(default_factory=Backend)
+    """`disk` or `lmdb`, for every `AiODataset`."""
+    datasets: dict[str, Annotated[SerializeAsAny[AnySet], BeforeValidator(_entry)]]
+    """Entries named `train`, `val`, `val_*`, `test` and `test_*`."""
+    dist_params: Distributed = Field(default_factory=Distributed)
+
+    @property
+    def train_set(self) -> MixedSet | StockTrainSet:
+        found = self.datasets["train"]
+        assert isinstance(found, MixedSet | StockTrainSet)
+        return found
+
+    @property
+    def scored_sets(self) -> dict[str, ScoredSet | StockScoredSet]:
+        return {key: entry for key, entry in self.datasets.items() if isinstance(entry, ScoredSet | StockScoredSet)}
+
+
+class HostOptions(CommonOptions):
+    """A model of BasicSR's on our dataset. The sections that only that model reads pass through."""
+
+    model_config = ConfigDict(extra="allow")
+    path: dict[str, Any] = Field(default_factory=dict)
+
+
+class Options(CommonOptions):
+    """Top level, for our two models"""
+
+    hidden: ClassVar = frozenset({"scale"})
+    is_bridge: ClassVar[bool] = False
+    scale: Literal[1] = 1
+    network_g: Network | None = None
+    """The denoiser, or `RestorationModel`'s network. Defaults to the one in `path.pretrain_network_g`."""
+    network_u: Network | None = None
+    """The estimator: `UncertaintyArch`, or any arch that restores [0, 1] images at the same size."""
+    bridge: Bridge | None = None
+    """Defaults to the checkpoint's, or else the paper's."""
+    path: Paths = Field(default_factory=Paths)
+    train: Training | None = None
+    val: Validation = Field(default_factory=Validation)
+    logger: Logger = Field(default_factory=Logger)
+    find_unused_parameters: bool = False
+    """Passed to DDP, for a foreign arch that needs it."""
+
+    @classmethod
+    def own_keys(cls) -> set[str]:
+        """Those that a model's subclass has added."""
+        return cls.model_fields.keys() - Options.model_fields.keys()
+
+
+class BridgeOptions(Options):
+    is_bridge: ClassVar[bool] = True
+
+
+MODELS = {"RestorationModel": Options, "RelaxedBridgeModel": BridgeOptions}
+
+
+def schema_for(model_type: str) -> type[Options] | None:
+    """The keys that one of our models or a subclass takes. None for any other model."""
+    if (model := lookup("model", model_type, MODELS)) is None:
+        return MODELS.get(model_type)
+    schema = getattr(model, "Options", None)
+    return schema if isinstance(schema, type) and issubclass(schema, Options) else None

@@ -1,0 +1,241 @@
+"""The schema of an entry of `datasets`."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from udbm_plugin.data.degradations import DEFAULT_SIGMAS, parse_kinds
+from udbm_plugin.data.sources import SourceSpec
+from udbm_plugin.data.stores import Location
+from udbm_plugin.registries import lookup
+from udbm_plugin.sections import FolderName, Section
+
+DATASET = "AiODataset"
+
+
+class Backend(Section):
+    """`io_backend`"""
+
+    type: Literal["disk", "lmdb"] = "disk"
+    """With `lmdb`, each folder is read from `<folder>.lmdb`, which `udbm data lmdb` builds."""
+    root: str | None = None
+    """Keep the LMDBs in this folder, laid out like `data_root`, instead of beside the images."""
+
+    def lmdb_for(self, folder: Path, data_root: Path) -> Path:
+        if self.root is not None:
+            inside = folder.is_relative_to(data_root)
+            relative = folder.relative_to(data_root) if inside else Path(*folder.resolve().parts[1:])
+            folder = Path(self.root).expanduser() / (relative if relative.parts else data_root.resolve().name)
+        folder = folder if folder.name not in ("", "..") else folder.resolve()
+        return folder.with_name(folder.name + ".lmdb")
+
+
+IoBackend = Annotated[Backend, BeforeValidator(lambda value: {"type": value} if isinstance(value, str) else value)]
+
+
+class Images(Section):
+    """A task, or a validation or test set"""
+
+    dataroot_lq: str | None = None
+    """The inputs: a folder, a pattern such as `train/*/blur`, or a `.lmdb`. Relative to `data_root`."""
+    dataroot_gt: str | None = None
+    """The targets, likewise. A test set may have none."""
+    degrade: str | None = None
+    """Make the inputs from the targets: `rain`, `snow`, `haze`, `low`, `blur`, `noise`, `clean`, or several
+    joined by `_`."""
+    sigma: Annotated[
+        list[PositiveFloat], BeforeValidator(lambda v: v if isinstance(v, list) else [v]), Field(min_length=1)
+    ] = Field(default_factory=lambda: list(DEFAULT_SIGMAS))
+    """The deviations of `noise` in 8-bit levels. Each image draws one."""
+    equalize: bool | Literal["as_trained"] = False
+    """Histogram-equalise the inputs, as the authors do for low light. In a validation or test set, `as_trained` does
+    so if the model was trained that way."""
+    pair_by: str | None = None
+    """A regular expression. An input and a target pair when its groups capture the same text from both names."""
+    gt_border: NonNegativeInt = 0
+    """Pixels to cut from each side of a target that is larger than its input: 10 for SOTS indoor."""
+
+    @field_validator("degrade")
+    @classmethod
+    def _known_kinds(cls, name: str) -> str:
+        parse_kinds(name)
+        return name
+
+    @field_validator("pair_by")
+    @classmethod
+    def _compiles(cls, pattern: str) -> str:
+        try:
+            return re.compile(pattern).pattern
+        except re.error as error:
+            raise ValueError(f"this is not a regular expression: {error}.") from error
+
+    @model_validator(mode="after")
+    def _one_kind_of_input(self) -> "Images":
+        if (self.dataroot_lq is None) == (self.degrade is None) or (self.degrade and self.dataroot_gt is None):
+            raise ValueError("give either dataroot_lq, or dataroot_gt with degrade.")
+        return self
+
+    def source(self, home: "OurSet") -> SourceSpec:
+        root = Path(home.data_root).expanduser()
+
+        def locate(text: str | None) -> Location | None:
+            if text is None:
+                return None
+            location = Location.parse(root / Path(text).expanduser())
+            if home.io_backend.type == "lmdb" and location.lmdb is None:
+                return replace(location, lmdb=home.io_backend.lmdb_for(location.folder, root))
+            return location
+
+        lq, gt = locate(self.dataroot_lq), locate(self.dataroot_gt)
+        return SourceSpec(lq, gt, self.degrade, self.sigma, self.equalize is True, self.pair_by, self.gt_border)
+
+
+class TaskOptions(Images):
+    """`datasets.train.tasks.<name>`"""
+
+    ratio: Annotated[int, Field(gt=0, le=10_000)] = 1
+    """The task's share of every batch, relative to the others."""
+    whole_image: bool = False
+    """Degrade and equalise the image before the crop, as tests do. By default only the crop is, which is faster."""
+
+    @model_validator(mode="after")
+    def _trainable(self) -> "TaskOptions":
+        if self.dataroot_gt is None or self.equalize == "as_trained":
+            raise ValueError("a training task needs dataroot_gt, and equalize must be true or false.")
+        return self
+
+
+class AnySet(Section):
+    """Any entry of `datasets`"""
+
+    hidden: ClassVar = frozenset({"phase", "scale"})
+    name: FolderName
+    """Defaults to the entry's key."""
+    type: str
+    """`AiODataset`, or any registered dataset with its own keys."""
+    phase: Literal["train", "val", "test"]
+    scale: int = 1
+
+
+class Loading(Section):
+    """`datasets.train`"""
+
+    gt_size: PositiveInt = 256
+    """The side of the crops."""
+    batch_size_per_gpu: PositiveInt
+    """How many samples a GPU holds at once. The rest of its share of `train.global_batch` is accumulated."""
+    num_worker_per_gpu: NonNegativeInt = 4
+    """Loader processes. The result does not depend on it."""
+    pin_memory: bool = True
+    """Applies on a GPU only."""
+    prefetch_mode: Literal["cpu", "cuda"] | None = None
+    """No effect on our models: workers always read ahead, and batches are copied without waiting."""
+    num_prefetch_queue: int = 1
+    """Accepted for BasicSR's sake. No effect."""
+    persistent_workers: bool = True
+    """No effect: a run is one epoch."""
+    dataset_enlarge_ratio: float = 1
+    """No effect: a run is one epoch."""
+    use_shuffle: bool = True
+    """No effect, as in BasicSR."""
+
+
+class Scored(Section):
+    """A validation or test set"""
+
+    task: str | None = None
+    """Sets of one task are averaged together. Defaults to the set's name."""
+    metrics: list[str] | None = None
+    """The names in `val.metrics` that apply to this set. By default, all that can."""
+    max_images: PositiveInt | None = None
+    """Score only this many images, evenly spaced."""
+
+
+class OurSet(AnySet):
+    """`AiODataset`"""
+
+    data_root: str = "."
+    """Defaults to the top-level `data_root`."""
+    io_backend: IoBackend = Backend()
+    """Defaults to the top-level `io_backend`."""
+
+
+class MixedSet(Loading, OurSet):
+    """`AiODataset` for training"""
+
+    hidden: ClassVar = AnySet.hidden | {"seed"}
+    tasks: Annotated[dict[str, TaskOptions], Field(min_length=1)]
+    """The tasks to mix, by name."""
+    use_hflip: bool = True
+    """Mirror half of the crops."""
+    use_rot: bool = False
+    """Also flip upside down and transpose."""
+    mosaic: PositiveInt = 1
+    """Join each crop from n×n tiles, one from each part of the image, so that its means are closer to the image's."""
+    cache_mb: NonNegativeInt = 0
+    """Keep this many MiB of decoded images in each loader process. The result does not depend on it."""
+    seed: int = 0
+
+    @property
+    def task_names(self) -> list[str]:
+        return list(self.tasks)
+
+    @property
+    def equalizes(self) -> bool:
+        return any(task.equalize for task in self.tasks.values())
+
+    @model_validator(mode="after")
+    def _whole_tiles(self) -> "MixedSet":
+        if self.gt_size % self.mosaic:
+            raise ValueError(f"gt_size {self.gt_size} is not a multiple of mosaic {self.mosaic}. Change either.")
+        return self
+
+
+class ScoredSet(Scored, Images, OurSet):
+    """`AiODataset` for validation and tests"""
+
+    optional: bool = False
+    """If the folder of its inputs does not exist, report the set as missing instead of stopping."""
+
+    @property
+    def absent(self) -> bool:
+        """The inputs decide, as several sets may share one folder of targets."""
+        return self.optional and not self.source(self).locations[0].exists()
+
+    def for_model(self, trained_equalized: bool) -> "ScoredSet":
+        """With `as_trained` settled."""
+        return self.model_copy(update={"equalize": trained_equalized}) if self.equalize == "as_trained" else self
+
+
+class StockTrainSet(Loading, AnySet):
+    model_config = ConfigDict(extra="allow")
+    equalizes: ClassVar = False
+
+    @property
+    def task_names(self) -> list[str]:
+        return [self.name]
+
+
+class StockScoredSet(Scored, AnySet):
+    model_config = ConfigDict(extra="allow")
+    absent: ClassVar = False
+
+
+def entry_schema(entry: dict[str, Any]) -> type[AnySet]:
+    """Ours, which a subclass of `AiODataset` may extend, or else one that passes a dataset's own keys through."""
+    name, train = str(entry.get("type", DATASET)), entry.get("phase") == "train"
+    if (dataset := lookup("dataset", name, [DATASET])) is None and name == DATASET:
+        return MixedSet if train else ScoredSet
+    return getattr(dataset, "MixedSet", StockTrainSet) if train else getattr(dataset, "ScoredSet", StockScoredSet)

@@ -1,0 +1,75 @@
+"""Choosing a device and a precision, and knowing how much memory is free."""
+
+import ctypes
+import platform
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+import torch
+
+from udbm_plugin.errors import UdbmError
+
+Precision = Literal["auto", "fp32", "bf16"]
+
+
+def choose_device(device: str | torch.device = "auto") -> torch.device:
+    if device == "auto":
+        device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+    try:
+        return torch.empty(1, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise UdbmError(
+            f"Cannot use the device '{device}': {str(error).splitlines()[0]} Choose another, such as cpu."
+        ) from error
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    """Emulated bf16 is slower than fp32, so it does not count."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return (
+        device.type == "cpu"
+        and torch.backends.mkldnn.is_available()
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    )
+
+
+def choose_dtype(precision: str, device: torch.device, known_safe: bool) -> torch.dtype:
+    """`auto` takes bf16 only for networks `known_safe` in it: RIDNet, for one, adds 114 to its [0, 1] input."""
+    if precision not in ("auto", "fp32", "bf16"):
+        raise UdbmError(f"The precision must be auto, fp32 or bf16, not '{precision}'. (fp16 overflows in UDBM.)")
+    fast = precision == "bf16" or (precision == "auto" and known_safe and has_native_bf16(device))
+    return torch.bfloat16 if fast else torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
+
+
+def compile_or_fall_back(network: torch.nn.Module) -> Callable[..., torch.Tensor]:
+    torch._dynamo.config.suppress_errors = True
+    return torch.compile(network, dynamic=False)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks instead of faulting in new ones. It affects the whole process."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, mallopt = -1, -4, ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(mmap_max, 0)
+
+
+def free_memory(device: torch.device) -> int:
+    """The bytes that this process can still take on `device`."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    import psutil
+
+    free = psutil.virtual_memory().available
+    container = Path("/sys/fs/cgroup/memory.max")
+    if container.exists() and (limit := container.read_text().strip()).isdigit():
+        free = min(free, int(limit) - psutil.Process().memory_info().rss)
+    return free

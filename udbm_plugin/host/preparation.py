@@ -1,0 +1,183 @@
+"""A run of train.py or test.py. All that can fail before the first iteration comes before any folder is touched."""
+
+import argparse
+import atexit
+import logging
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from basicsr.data import build_dataloader, build_dataset
+from basicsr.models import build_model
+from basicsr.utils import check_resume, mkdir_and_rename, set_random_seed
+
+from udbm_plugin import distributed
+from udbm_plugin.config.loading import load_options
+from udbm_plugin.config.opt import count_gpus, make_opt, run_folder
+from udbm_plugin.config.schema import Options
+from udbm_plugin.data.dataset import AiODataset
+from udbm_plugin.data.loader import Batches, TrainLoader
+from udbm_plugin.errors import UdbmError
+from udbm_plugin.host import folders, messages
+from udbm_plugin.host.loop import BetweenSteps
+from udbm_plugin.registries import require_registered
+from udbm_plugin.sections import Opt
+from udbm_plugin.training.log import TrainingLog
+from udbm_plugin.training.states import Resumption, RunFolder, find_resumption
+
+logger = logging.getLogger("basicsr")
+
+
+def _home(root: Path) -> Path:
+    """Under `python -m basicsr.train`, BasicSR's root is site-packages, where experiments must not land."""
+    return Path.cwd() if root.name in ("site-packages", "dist-packages") else root
+
+
+def parse(args: argparse.Namespace, root: Path, is_train: bool) -> tuple[Opt, Resumption | None]:
+    """Read the options, join the other ranks, find the state to resume from, and seed."""
+    options = load_options(Path(args.opt), args.force_yml, is_train, _home(root))
+    if args.debug and not options.name.startswith("debug"):
+        options = options.model_copy(update={"name": f"debug_{options.name}"})
+    ours, gpus, folder = isinstance(options, Options), count_gpus(options), run_folder(options, is_train, _home(root))
+    distributed.start(args.launcher, options.dist_params.backend, options.dist_params.port, cuda=gpus > 0)
+    if options.num_gpu != "auto" and options.num_gpu > 0 and not gpus:
+        logger.warning(f"num_gpu is {options.num_gpu}, but torch finds no GPU. Running on the CPU.")
+    elif ours and gpus > 1 and not distributed.started():
+        logger.warning(f"Using one of {gpus} GPUs. For all, start with torchrun and --launcher pytorch.")
+    given = dict(options.path).get("resume_state")
+    resumed = find_resumption(RunFolder(folder), given, args.auto_resume, ours) if is_train else None
+    opt = make_opt(options, folder, is_train, *((resumed.path, resumed.state.get("seed")) if resumed else ()))
+    set_random_seed(opt["manual_seed"] + opt["rank"])
+    return opt, resumed
+
+
+class Run:
+    def __init__(self, args: argparse.Namespace, root: Path, is_train: bool, stock: dict[str, Any]) -> None:
+        """`stock` holds the script's own functions."""
+        self.stock = stock
+        self.model: Any = None
+        with messages.held_back() as self.early_lines:
+            self.opt, self.resumed = parse(args, root, is_train)
+            self.folder = RunFolder(Path(self.opt["path"]["log"]))
+            self.start = self.resumed.state["iter"] if self.resumed else 0
+            require_registered("model", self.opt["model_type"])
+            if isinstance(self.opt.section, Options):
+                self._build_our_model()
+            if is_train:
+                self.train_loader = self._build_train_loader()
+            self.sets = self._build_scored_sets()
+        runs, home = self.folder.root.parent, _home(root)
+        self.board_root = home if runs == home / "experiments" else runs
+        distributed.gather(None)  # every rank has read its inputs before the first one renames a folder
+        if distributed.rank() == 0:
+            self._make_folders(Path(args.opt))
+        distributed.gather(None)
+
+    def _build_our_model(self) -> None:
+        self.model = model = build_model(self.opt)
+        if self.resumed is not None:
+            model.resume_training(self.resumed.state)
+        elif model.iteration:
+            self.start = model.iteration
+            logger.info(f"The estimator is given, so training starts after iteration {self.start:,}.")
+
+    def _build_dataset(self, key: str) -> Any:
+        entry = self.opt["datasets"][key]
+        require_registered("dataset", entry["type"])
+        try:
+            dataset = build_dataset(entry)
+        except (OSError, AssertionError, KeyError) as error:  # from a dataset of BasicSR's
+            message = f"datasets.{key}: {entry['type']} failed with {error!r}. Check its keys and paths."
+            raise UdbmError(message) from error
+        except UdbmError as error:
+            raise UdbmError(f"datasets.{key}: {error}") from error
+        vars(dataset).setdefault("opt", entry)  # where BasicSR's models look for a set's name
+        if isinstance(dataset, AiODataset):
+            dataset.probe()
+            for line in dataset.describe():
+                logger.info(f"datasets.{key}: {line}")
+        return dataset
+
+    def _build_train_loader(self) -> TrainLoader:
+        opt, entry, dataset = self.opt, self.opt.section.train_set, self._build_dataset("train")
+        if self.model is None:
+            devices = opt["world_size"] if opt["dist"] else max(opt["num_gpu"], 1)
+            batches = Batches(entry.batch_size_per_gpu * devices, opt["rank"], opt["world_size"])
+        else:
+            batches = self.model.batches
+        period = dataset.mix.cycle.period if isinstance(dataset, AiODataset) and dataset.mix else 1
+        if batches.size % period:
+            logger.warning(
+                f"The batch of {batches.size} is no multiple of {period}, so the task ratio holds only across batches."
+            )
+        iterations = range(self.start + 1, int(opt["train"]["total_iter"]) + 1)
+        device = torch.device("cuda" if opt["num_gpu"] else "cpu")
+        return TrainLoader(dataset, entry, batches, iterations, opt["manual_seed"], device)
+
+    def _build_scored_sets(self) -> dict[str, Any]:
+        """Those that are there, by name."""
+        sets, absent = {}, []
+        for key, entry in self.opt.section.scored_sets.items():
+            if entry.absent:
+                absent.append(entry.source(entry).locations[0].folder)
+                logger.warning(f"The set {entry.name} is missing: {absent[-1]} does not exist.")
+            else:
+                sets[entry.name] = self._build_dataset(key)
+        if not sets and not self.opt["is_train"]:
+            raise UdbmError(f"None of the test sets exists. The first should be in {absent[0]}. Set data_root.")
+        return sets
+
+    def _make_folders(self, options_file: Path) -> None:
+        if self.resumed is not None and self.resumed.folder.is_same(self.folder):
+            self.folder.tidy(self.start)
+        else:
+            folders.start_afresh(self.opt)
+            if self.opt["is_train"] and (board := self.board_root / "tb_logger" / self.opt["name"]).exists():
+                mkdir_and_rename(str(board))
+        if self.opt["is_train"]:
+            folders.save_options(self.opt, options_file)
+
+    # What the script asks for
+
+    @cached_property
+    def script_opt(self) -> dict[str, Any]:
+        """`opt` without the absent sets. For a model of BasicSR's, it also names the weights to resume from."""
+        opt = {**self.opt, "path": dict(self.opt["path"])}
+        opt["datasets"] = {k: e for k, e in opt["datasets"].items() if k == "train" or e["name"] in self.sets}
+        if self.model is None and self.resumed is not None:
+            opt["path"]["models"] = str(self.resumed.weights.parent)
+            check_resume(opt, self.start)
+            opt["path"]["models"] = self.opt["path"]["models"]
+        return opt
+
+    def resume_state(self) -> dict[str, Any] | None:
+        """The only way to make the loop start after iteration 0. Our model is there already, so it gets its own."""
+        if self.model is not None:
+            return self.model.training_state() if self.start else None
+        return self.resumed.state | {"epoch": 0} if self.resumed else None
+
+    @cached_property
+    def board(self) -> Any:
+        board = self.stock["init_tb_loggers"]({**self.script_opt, "root_path": str(self.board_root)})
+        if board is not None:
+            atexit.register(board.close)  # also when a signal or an error ends the run
+        return board
+
+    def loaders(self) -> tuple[Any, ...]:
+        """The training loader and its sampler, the validation loaders, the last epoch and the last iteration."""
+        val_loaders = [build_dataloader(dataset, {"phase": "val"}) for dataset in self.sets.values()]
+        batches: Any = self.train_loader
+        if self.model is not None:
+            batches = BetweenSteps(self.model, batches, val_loaders, self.board)
+            logger.addFilter(messages.is_relevant)
+        return batches, self.train_loader, val_loaders, 0, int(self.opt["train"]["total_iter"])
+
+    def build_model(self, opt: dict[str, Any]) -> Any:
+        messages.release(self.early_lines)
+        return self.model or self.stock["build_model"](opt)
+
+    def message_logger(self, opt: dict[str, Any], start_iter: int, tb_logger: Any) -> Any:
+        if self.model is None:
+            return self.stock["MessageLogger"](opt, start_iter, tb_logger)
+        return TrainingLog(self.model.spans, self.model.batches.size, tb_logger)

@@ -1,1 +1,0 @@
-"""Options files: reading them safely, and checking them against one schema. Nothing here imports BasicSR."""

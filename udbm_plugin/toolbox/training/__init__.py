@@ -1,1 +1,0 @@
-"""One training step, one optimiser set-up and one checkpoint writer, whichever model is trained."""

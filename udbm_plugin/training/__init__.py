@@ -1,0 +1,1 @@
+"""The parts that the models train with: losses, optimisers, rates, the EMA, progress and saved states."""

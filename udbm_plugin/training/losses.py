@@ -1,0 +1,77 @@
+"""The losses that options name, and one that BasicSR lacks."""
+
+import inspect
+
+import torch
+from torch import Tensor, nn
+
+from udbm_plugin.config.schema import Training
+from udbm_plugin.errors import UdbmError
+from udbm_plugin.networks.spec import Stage
+from udbm_plugin.registries import registered
+from udbm_plugin.sections import OpenSection
+
+Losses = dict[str, Tensor]
+"""By the names that the log shows. Each is a scalar, or has one value per sample."""
+
+
+class PSNRLoss(nn.Module):
+    """NAFNet's loss: each image's mean squared error in decibels, so that easy tasks count as much as hard ones."""
+
+    def __init__(self, loss_weight: float = 1.0) -> None:
+        super().__init__()
+        self.loss_weight = loss_weight
+
+    def forward(self, output: Tensor, target: Tensor) -> Tensor:
+        return self.loss_weight * 10 * ((output - target).square().mean((1, 2, 3)) + 1e-8).log10().mean()
+
+
+class Criterion(nn.Module):
+    """A registered loss, taken one sample at a time so that it does not depend on how a batch is split."""
+
+    def __init__(self, key: str, options: OpenSection, per_sample: bool = True) -> None:
+        super().__init__()
+        loss = registered("loss", options.type)
+        arguments = options.model_dump(exclude={"type", "stages"})
+        self.weight, self.per_sample = arguments.pop("loss_weight", None), per_sample
+        if self.weight is not None and "loss_weight" in inspect.signature(loss).parameters:
+            arguments["loss_weight"], self.weight = self.weight, None
+        try:
+            self.loss = loss(**arguments)
+        except (TypeError, ValueError, OSError) as error:
+            raise UdbmError(f"train.{key}: cannot build {options.type}: {error}. Correct its settings.") from error
+        # WeightedTVLoss, for one, takes no target, and would take it for a map of weights.
+        names = list(inspect.signature(getattr(self.loss, "forward", self.loss)).parameters)
+        self.inputs = 1 if names[1:2] == ["weight"] or (len(names) == 1 and names != ["args"]) else 2
+
+    def forward(self, output: Tensor, target: Tensor) -> Tensor:
+        if self.per_sample:
+            value = torch.stack([self._value(*pair) for pair in zip(output.split(1), target.split(1), strict=True)])
+        else:
+            value = self._value(output, target)
+        return value if self.weight is None else self.weight * value
+
+    def _value(self, *images: Tensor) -> Tensor:
+        value = self.loss(*images[: self.inputs])
+        if isinstance(value, tuple):  # PerceptualLoss gives two terms, either of which may be None
+            return torch.stack([term for term in value if term is not None]).sum()
+        return value.mean()
+
+
+class Criteria:
+    """`pixel` is `train.pixel_opt`. `further` gives the other losses in `train`."""
+
+    def __init__(self, train: Training, device: torch.device) -> None:
+        self.pixel = Criterion("pixel_opt", train.pixel_opt).to(device)
+        self._further: dict[str, tuple[Criterion, list[Stage]]] = {}
+        if train.perceptual_opt is not None:
+            perceptual = Criterion("perceptual_opt", train.perceptual_opt, per_sample=False)
+            self._further["l_percep"] = perceptual.to(device), ["bridge", "network"]
+        for name, loss in train.losses.items():
+            if f"l_{name}" in ("l_pix", *self._further):
+                raise UdbmError(f"train.losses.{name}: another loss is logged as l_{name}. Rename this one.")
+            self._further[f"l_{name}"] = Criterion(f"losses.{name}", loss).to(device), loss.stages
+
+    def further(self, stage: Stage, output: Tensor, target: Tensor) -> Losses:
+        """On images in [0, 1]."""
+        return {name: loss(output, target) for name, (loss, stages) in self._further.items() if stage in stages}
