@@ -7,10 +7,12 @@ import argparse
 import re
 import subprocess
 import sys
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+from udbm_plugin.config.loading import load_options
 from udbm_plugin.evaluation.scores import SCORES_FILE, RunScores, Side, read_scores
 
 STUDY = Path(__file__).resolve().parent
@@ -71,7 +73,9 @@ def _basicsr(script: str, file: str, *arguments: str) -> None:
 
 def scores_of(run: Run, seed: int, data: Path, output: Path) -> RunScores:
     """`data` is the `tune` or `final` folder."""
-    name = re.sub(r"\W+", "_", f"{data.name} {run.label} {run.steps} {seed}".lower())
+    options = load_options(STUDY / f"{run.file}.yml", run.settings).model_dump_json(exclude_defaults=True)
+    # The checksum keeps a run with other settings from passing as this one.
+    name = re.sub(r"\W+", "_", f"{data.name} {run.label} {run.steps} {seed} {zlib.crc32(options.encode()):x}".lower())
     scores = output / "results" / name / SCORES_FILE
     if not scores.exists():
         common = ["--force_yml", f"name={name}", f"data_root={data}"]

@@ -104,12 +104,13 @@ def _arguments(root, options, overrides):
 def _run_here(pipeline, root, options, overrides):
     from basicsr.utils.logger import initialized_logger
 
+    from udbm_plugin.host.patches import end_run
+
     with mock.patch.object(sys, "argv", ["script", *_arguments(root, options, overrides)]):
-        hook = sys.excepthook
         try:
             pipeline(str(root))
         finally:
-            sys.excepthook = hook
+            end_run()
             signal.signal(signal.SIGINT, signal.default_int_handler)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             for handler in logging.getLogger("basicsr").handlers:
@@ -173,7 +174,7 @@ def load_state(run, iteration=8):
 
 
 def log_of(run):
-    return "".join(path.read_text() for path in sorted(run.glob("*.log")))
+    return "".join(path.read_text("utf-8", "replace") for path in sorted(run.glob("*.log")))
 
 
 def assert_same(first, second, tolerance=0.0):

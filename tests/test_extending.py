@@ -121,7 +121,10 @@ def test_a_change_holds_wherever_the_checkpoint_is_used(data_root, tmp_path, for
         output = pipeline.denoiser(torch.cat([x / 2 if name == "DirectBridge" else x, lq], 1), torch.zeros(1))
     expected = ((output if name == "DirectBridge" else lq - output) / 2 + 0.5).clamp(0, 1)
     exported = onnxruntime.InferenceSession("m.onnx").run(None, {"image": image.numpy(), "noise": noise.numpy()})[0]
-    for result in (torch.from_numpy(exported), Restorer.load(weights, "cpu", "fp32")(image, noise=noise)):
+    for result in (
+        torch.from_numpy(exported),
+        Restorer.load(weights, "cpu", "fp32")(image, noise=noise, equalize=False),
+    ):
         torch.testing.assert_close(result, expected, rtol=0, atol=1e-5)
 
     forget()

@@ -4,6 +4,7 @@ import atexit
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
@@ -88,6 +89,19 @@ def gather(value: T) -> list[T]:
     values: list[Any] = [None] * world_size()
     dist.all_gather_object(values, value, _host_group())
     return values
+
+
+def on_first_rank(action: Callable[[], object]) -> None:
+    """The other ranks wait for it, and share its refusal."""
+    refusal = None
+    try:
+        if rank() == 0:
+            action()
+    except UdbmError as error:
+        refusal = error
+    shared = gather(refusal)[0]
+    if shared is not None:
+        raise refusal or shared
 
 
 def largest(value: int) -> int:

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from udbm_plugin.errors import UdbmError
+from udbm_plugin.files import user_path
 
 ENTRY_POINTS = "udbm_plugin.extensions"
 ADVICE = "If it is your own, name its module or file in UDBM_IMPORTS."
@@ -34,7 +35,7 @@ def load_extensions() -> None:
 def _import(name: str) -> None:
     sys.path.append(os.getcwd())  # which a script, unlike `python -m`, does not search
     if name.endswith(".py"):
-        _import_file(Path(name).expanduser().resolve())
+        _import_file(user_path(name).resolve())
     elif _origin(name) is None:
         raise UdbmError(f"UDBM_IMPORTS names '{name}', but there is no such module. Install it, or give its file.")
     else:

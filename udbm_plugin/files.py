@@ -1,7 +1,9 @@
-"""Writing files so that a crash never leaves half of one, and finding those that ship."""
+"""Paths, and writing files so that a crash never leaves half of one."""
 
 import glob
+import itertools
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -57,3 +59,24 @@ def shipped_options() -> Path:
     """The folder of option files: inside an installed package, or beside it in a checkout."""
     package = Path(__file__).resolve().parent
     return package / "options" if (package / "options").is_dir() else package.parent / "options"
+
+
+def user_path(text: str | Path) -> Path:
+    """With `~` expanded. `Path.expanduser` would fail on a name such as `~data`, where there is no such user."""
+    return Path(os.path.expanduser(text))
+
+
+def unused(stem: Path) -> Path:
+    """`stem` and the time, as a name that nothing has yet."""
+    name = f"{stem.name}_{time.strftime('%Y%m%d_%H%M%S')}"
+    candidates = (stem.with_name(name + f"_{number}" * (number > 1)) for number in itertools.count(1))
+    return next(path for path in candidates if not os.path.lexists(path))
+
+
+def archive(folder: Path) -> Path | None:
+    """Rename an earlier run's folder as BasicSR does, but never onto another archive. Returns the new path."""
+    if not folder.exists():
+        return None
+    target = folder.rename(unused(folder.with_name(f"{folder.name}_archived")))
+    print(f"{folder} exists already, and is now {target.name}.", flush=True)
+    return target

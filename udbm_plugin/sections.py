@@ -30,7 +30,7 @@ class Section(BaseModel):
         if isinstance(data, dict):  # `key: ~` asks for the default, and removes what a base file set
             data = {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
         try:
-            return validate(data)
+            section = validate(data)
         except ValidationError as error:
             details = []
             for item in error.errors():
@@ -46,6 +46,10 @@ class Section(BaseModel):
                 kind = PydanticCustomError("option", "{message}", {"message": message})
                 details.append(InitErrorDetails(type=kind, loc=item["loc"], input=item["input"]))
             raise ValidationError.from_exception_data(cls.__name__, details) from None
+        for key, value in data.items() if isinstance(data, dict) else ():
+            if isinstance(value, bool) and key in cls.model_fields and not isinstance(getattr(section, key), bool):
+                raise ValueError(f"{key} takes a number, not {str(value).lower()}.")
+        return section
 
 
 class Opt(dict[str, Any]):
@@ -74,6 +78,8 @@ class OpenSection(Section):
 def _folder_name(name: str) -> str:
     if name.strip(". ") == "" or any(char in name for char in "/\\\0"):
         raise ValueError(f"'{name}' becomes a folder's name, so it must not be empty or hold a slash.")
+    if len(name.encode(errors="replace")) > 200:
+        raise ValueError("this becomes part of file names, so it must not be over 200 bytes long.")
     return name
 
 

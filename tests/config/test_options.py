@@ -121,3 +121,47 @@ def test_init_writes_working_options_and_keeps_edits(tmp_path):
 
 def test_the_option_reference_is_current():
     assert (REPO / "docs/options.md").read_text("utf-8") == reference()
+
+
+def test_numbers_are_decimal(tmp_path):
+    (path := tmp_path / "a.yml").write_text("base: udbm_aio_S.yml\nmanual_seed: 010\nnetwork_g: {width: 08}\n")
+    options = load_options(path, ["datasets:val_rain:sigma=025"])
+    assert (options.manual_seed, options.network_g.width, options.datasets["val_rain"].sigma) == (10, 8, [25])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("train:optim_g:lr=", "has no value"),
+        ("train:optim_g:lr=true", "lr takes a number"),
+        ("train:optim_g:amsgrad=flase", "true or false"),
+        ("network_g:zero_init=flase", "true or false"),
+        ("network_g:depth=yes", "must be a number"),
+        ("train={total_iter: 1:30}", "valid integer"),
+        ("datasets:train:type=AioDataset", "mean 'AiODataset'"),
+        ("datasets:train:gt_size=100000", "less than or equal to 4096"),
+        ("train:global_batch=60000", "over the limit"),
+        ("logger={wandb: {project: x}}", "set logger.use_tb_logger"),
+        ("name=" + "雨" * 70, "200 bytes"),
+    ],
+)
+def test_a_value_that_would_be_misread_or_is_absurd_is_refused(change, message):
+    with pytest.raises(UdbmError, match=message):
+        load_options(LARGE, [change], is_train=True)
+
+
+def test_files_that_expand_without_end_are_refused(tmp_path):
+    for level in range(30):
+        (tmp_path / f"{level}.yml").write_text(f"base: [{level + 1}.yml, {level + 1}.yml]" if level < 29 else "name: a")
+    merges = "".join(f"_{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(40))
+    texts = {
+        "merges": "_0: &a0 {k: 1}\n" + merges,
+        "self": "a: &a [*a]",
+        "deep": "a: " + "[" * 5000,
+        "long": "#" * 2**21,
+    }
+    for name, text in texts.items():
+        (tmp_path / f"{name}.yml").write_text(text)
+    for name in ("0", *texts):
+        with pytest.raises(UdbmError, match=r"over (64 files|100,000 values|1 MiB)"):
+            load_options(tmp_path / f"{name}.yml")

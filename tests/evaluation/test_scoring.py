@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import REPO, log_of, pair_set, photo, score, scoring_options, write_pairs
+from support import GOLDEN, REPO, log_of, pair_set, photo, score, scoring_options, write_pairs
 
 from udbm_plugin import Restorer, UdbmError
 from udbm_plugin.cli import main
@@ -165,3 +165,35 @@ def test_a_report_compares_runs_and_keeps_names_as_text(model_file, tmp_path, ca
     for run, message in ((other, "different protocols"), (more, "only one has 0.png"), (tmp_path, "Cannot read")):
         assert main(["report", runs[0], str(run), "-o", str(tmp_path / "refused")]) == 1
         assert message in capsys.readouterr().err
+
+
+def test_a_report_refuses_other_pictures_under_the_same_names(model_file, tmp_path, capsys):
+    runs = []
+    for seed in range(2):
+        write_pairs(tmp_path / f"{seed}/one", 1, seed)
+        options = scoring_options(tmp_path / str(seed), model_file, datasets={"test": pair_set("one")})
+        runs.append(str(score(tmp_path / str(seed), options)))
+    for pair in (runs, [runs[0], str(GOLDEN / "format_1")]):  # which has no digests
+        assert main(["report", *pair, "-o", str(tmp_path / "out")]) == 1
+        assert "other pictures are named 0.png" in capsys.readouterr().err
+    options = scoring_options(GOLDEN / "format_1", model_file, datasets={"test": pair_set("one")}, io_backend="lmdb")
+    assert main(["report", str(score(tmp_path, options)), str(GOLDEN / "format_1"), "-o", str(tmp_path / "out")]) == 0
+
+
+def test_every_form_of_a_report_says_how_the_runs_differ(data_root, model_file, tmp_path, capsys):
+    options, changes = (
+        scoring_options(data_root, model_file),
+        ["datasets:test_b:equalize=true", "val:steps=2", "val:tlc=true"],
+    )
+    first = score(tmp_path, options, "name=A", *changes).with_name("A")
+    second = score(tmp_path, options, "name=B").with_name("B")
+    assert main(["report", str(first), str(second), "-o", str(tmp_path / "out")]) == 0
+    plain, equalized = (scores_of(run).sets[1].mean("psnr", "input") for run in (second, first))
+    for text in (capsys.readouterr().out, *(path.read_text("utf-8") for path in (tmp_path / "out").iterdir())):
+        text = text.replace("\\", "")
+        assert (
+            "steps: 2 for A, 1 for B" in text
+            and "tlc: True for A, False for B" in text
+            and "differ in seed" not in text
+        )
+        assert "b was equalised only for A" in text and f"psnr from {plain:.4g} to {equalized:.4g}" in text

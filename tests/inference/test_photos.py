@@ -1,4 +1,6 @@
 import io
+import os
+import re
 import struct
 import sys
 import zlib
@@ -8,16 +10,20 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image, ImageCms, ImageOps
-from support import execute, photo
+from support import GOLDEN, execute, photo
 
 from udbm_plugin import Restorer, UdbmError
 from udbm_plugin.cli import main
 from udbm_plugin.data.images import read_image
-from udbm_plugin.data.photos import Photo, read_photo, write_photo
+from udbm_plugin.data.photos import Photo, encode_photo, read_photo
 from udbm_plugin.inference import folders
 
 ICC = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 RGB = Image.fromarray(photo())
+
+
+def write_photo(path, photo):
+    path.write_bytes(encode_photo(photo))
 
 
 def exif_with(orientation):
@@ -180,7 +186,7 @@ def test_bad_files_are_named_and_the_rest_are_finished(restore, tmp_path, capsys
     )
     assert len(errors) == 8 and "truncated" in errors["cut.jpg"] and "pages" in errors["pages.tif"]
     assert "over the limit" in errors["giant.png"] and "needs about" in errors["large.png"]
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["good.png"]
+    assert [path.name for path in (tmp_path / "out").glob("[!.]*")] == ["good.png"]
 
 
 def test_a_tree_is_mirrored_and_a_second_run_does_only_what_is_left(restore, tmp_path, capsys):
@@ -193,10 +199,70 @@ def test_a_tree_is_mirrored_and_a_second_run_does_only_what_is_left(restore, tmp
     result = (out / "trip/b.png").read_bytes()
     assert (out / "a.png").read_bytes() == result != (out / "a.jpg.png").read_bytes()
     (out / "trip/b.png").unlink()
-    (out / "a.png").write_text("mine")
-    assert restore(*arguments, output="in/out") == 0 and "Restored 1 of 3" in capsys.readouterr().out
-    assert (out / "trip/b.png").read_bytes() == result and (out / "a.png").read_text() == "mine"
-    assert restore(*arguments, "--overwrite", output="in/out") == 0 and (out / "a.png").read_bytes() == result
+    (out / "a.png").write_bytes(b"")
+    assert restore(*arguments, output="in/out") == 0 and "Restored 2 of 3" in capsys.readouterr().out
+    assert (out / "trip/b.png").read_bytes() == (out / "a.png").read_bytes() == result
+
+
+@pytest.mark.parametrize("what", ["input", "model", "settings"])
+def test_only_a_result_of_this_input_model_and_settings_is_skipped(restore, tmp_path, capsys, what):
+    RGB.save(tmp_path / "in/a.png")
+    assert restore() == 0
+    first = (tmp_path / "out/a.png").read_bytes()
+    if what == "input":
+        ImageOps.mirror(RGB).save(tmp_path / "in/a.png")
+    other = {"input": [], "model": ["-m", str(GOLDEN / "format_1/model.safetensors")], "settings": ["--seed", "1"]}[
+        what
+    ]
+    assert restore(*other) == 1 and f"differs in its {what}. --overwrite" in capsys.readouterr().err
+    assert (tmp_path / "out/a.png").read_bytes() == first
+    assert restore(*other, "--overwrite") == 0 and (tmp_path / "out/a.png").read_bytes() != first
+    (tmp_path / "out").rename(tmp_path / "moved")
+    assert restore(*other, output="moved") == 0 and "Skipped 1" in capsys.readouterr().out
+
+
+def test_originals_and_edited_results_are_never_replaced(restore, tmp_path, capsys):
+    (tmp_path / "in/new").mkdir()
+    for name in ("original.png", "new/original.png", "new/edited.png", "new/free.png"):
+        RGB.save(tmp_path / "in" / name)
+    assert restore(inputs=["in/new"], output="in") == 1 and "--overwrite" not in capsys.readouterr().err
+    RGB.save(tmp_path / "in/edited.png")
+    assert restore("--overwrite", "--seed", "1", inputs=["in/new"], output="in") == 1
+    assert "Restored 1 of 3" in capsys.readouterr().out
+    assert all(np.array_equal(read_image(tmp_path / "in" / name), RGB) for name in ("original.png", "edited.png"))
+
+
+def test_results_are_inputs_only_if_they_are_all_that_is_given(restore, tmp_path, capsys):
+    RGB.save(tmp_path / "in/a.png")
+    assert restore("--compare", output="in/A") == restore(output="in/B") == 0
+    assert "Passed over 2 earlier results" in capsys.readouterr().out
+    assert [path.name for path in (tmp_path / "in/B").rglob("*.png")] == ["a.png"]
+    assert restore(inputs=["in/B"]) == 0 and (tmp_path / "out/a.png").exists()
+
+
+def test_no_odd_name_or_link_costs_the_other_photos(restore, tmp_path, capsys):
+    folder = tmp_path / "in"
+    (folder / "blocked").mkdir()
+    for name in ("n" * 248 + ".jpg", "a.jpg", "a.jpg.png", "blocked/b.jpg", "z.jpg"):
+        RGB.save(folder / name)
+    (folder / "loop.jpg").symlink_to("loop.jpg")
+    (folder / "gone.jpg").symlink_to("nowhere")
+    os.mkfifo(folder / "pipe.jpg")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/blocked").write_text("a file in the way")
+    assert restore("--png") == 1 and capsys.readouterr().err.count("Failed: ") == 6
+    assert {path.name for path in (tmp_path / "out").glob("*.png")} == {"a.jpg.png", "z.jpg.png"}
+
+
+def test_each_choice_about_a_dark_photo_says_how_to_override_it(restore, tmp_path, capsys):
+    night = photo() // 8
+    Image.fromarray(night).save(tmp_path / "in/dark.png")
+    night[:5, :5] = 250
+    Image.fromarray(night).save(tmp_path / "in/night.png")
+    assert restore() == 0
+    assert re.search(
+        r"dark.png. --equalize never.*\n.*has highlights: .*night.png. --equalize always", capsys.readouterr().out
+    )
 
 
 def test_inputs_are_never_overwritten_and_results_never_collide(restore, tmp_path, capsys):

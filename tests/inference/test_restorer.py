@@ -138,6 +138,8 @@ def test_progress_rises_to_one(restorer):
         ("photo.png", {}, "Open files first"),
         (torch.rand(3, 8, 8), {"steps": 0, "eta": 2}, "steps must.*eta must"),
         (torch.rand(3, 8, 8), {"noise": torch.rand(3, 4, 4)}, "noise must"),
+        (torch.rand(3, 8, 8), {"noise": torch.full((3, 8, 8), torch.nan)}, "noise holds NaN"),
+        (torch.rand(3, 8, 8), {"tlc": "false"}, "True or False"),
     ],
 )
 def test_bad_input_is_explained(restorer, image, settings, message):

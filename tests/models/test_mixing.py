@@ -128,7 +128,7 @@ def test_a_pretrained_stock_arch_is_the_estimator_in_its_own_range(data_root, tm
     torch.save({"params": network.state_dict()}, tmp_path / "ridnet.pth")
     run = train(tmp_path, train_options(data_root, network_u=RIDNET), f"path:pretrain_network_u={tmp_path}/ridnet.pth")
     image = torch.rand(1, 3, 11, 13)
-    u = Restorer.load(run / "models/net_g_latest.pth", "cpu").restore(image).uncertainty
+    u = Restorer.load(run / "models/net_g_latest.pth", "cpu").restore(image, equalize=False).uncertainty
     torch.testing.assert_close(u, (image - network(image).detach()).abs().clamp(max=1))
 
 

@@ -234,6 +234,11 @@ def test_a_step_never_reads_a_value_back_from_the_device(data_root, tmp_path, mo
         ("train:optim_g={{type: SGD, nesterov: true}}", "Cannot build SGD"),
         ("train:losses:pix={{type: MSELoss}}", "another loss is logged as l_pix"),
         ("model_type=MyBridge", "No model named 'MyBridge'.*UDBM_IMPORTS"),
+        ("network_g:depth=-1", "whole number from 0"),
+        ("network_g:depth=1000000", "over 20,000 tensors"),
+        ("network_g={{type: UDBMArch, width: 2000}}", "over 2,000,000,000 weights"),
+        ("data_root=~data", "~data/a/input does not exist"),
+        ("val:metrics:psnr={{type: calculate_psnr, crop_border: 0, color: y}}", "unknown key 'color'"),
         ("path:checkpoints=somewhere", "unknown key"),
     ],
 )

@@ -9,8 +9,9 @@ from support import GOLDEN, randomize
 from udbm_plugin import Restorer, UdbmError
 from udbm_plugin.cli import main
 from udbm_plugin.inference.export import export
+from udbm_plugin.networks import limits
 from udbm_plugin.networks.checkpoint import read_checkpoint, weights_of, write_checkpoint
-from udbm_plugin.networks.pipeline import Pipeline
+from udbm_plugin.networks.pipeline import Pipeline, build_pipeline
 from udbm_plugin.networks.spec import ModelSpec
 
 AUTHORS = [str(GOLDEN / "stage1.pt"), str(GOLDEN / "model-600.pt")]
@@ -114,3 +115,44 @@ def test_missing_ema_weights_do_not_fall_back(tmp_path):
     write_checkpoint(tmp_path / "raw.pth", pipeline.spec, weights_of(pipeline))
     with pytest.raises(UdbmError, match="has no 'params_ema'"):
         read_checkpoint(tmp_path / "raw.pth", "params_ema")
+
+
+@pytest.mark.parametrize("name", ["hole.pth", "hole.safetensors"])
+def test_zeros_inside_a_file_are_refused(model_file, tmp_path, name):
+    checkpoint, path = read_checkpoint(model_file), tmp_path / name
+    write_checkpoint(path, checkpoint.spec, checkpoint.weights)
+    data = path.read_bytes()
+    start = data.index(max(checkpoint.weights.values(), key=torch.numel).numpy().tobytes()[:64])
+    path.write_bytes(data[:start] + bytes(3000) + data[start + 3000 :])
+    with pytest.raises(UdbmError, match=f"{name} is truncated, damaged"):
+        Restorer.load(path)
+
+
+def test_files_without_a_checksum_still_open(tmp_path):
+    weights = weights_of(randomize(Pipeline(ModelSpec({"type": "NAFNet", "width": 4}))))
+    torch.save(weights, tmp_path / "legacy.pth", _use_new_zipfile_serialization=False)
+    torch.serialization.set_crc32_options(False)
+    try:
+        torch.save(weights, tmp_path / "no_crc.pth")
+    finally:
+        torch.serialization.set_crc32_options(True)
+    for path in tmp_path.iterdir():
+        torch.testing.assert_close(weights_of(Restorer.load(path, "cpu").pipeline), weights)
+
+
+@pytest.mark.parametrize("claim", [{"width": 2000}, {"width": 200}, {"width": 10**9}, {"depth": 10**6, "width": 4}])
+def test_a_tiny_file_cannot_claim_a_huge_network(tmp_path, claim):
+    spec = ModelSpec({"type": "UDBMArch"}, {"type": "UncertaintyArch", **claim})
+    write_checkpoint(tmp_path / "tiny.pth", spec, {"a": torch.zeros(1)})
+    with pytest.raises(UdbmError, match="Cannot build UncertaintyArch"):
+        Restorer.load(tmp_path / "tiny.pth")
+
+
+def test_a_network_that_is_counted_before_it_is_built_gets_the_same_weights(monkeypatch):
+    def built():
+        torch.manual_seed(0)
+        return weights_of(build_pipeline(ModelSpec({"type": "NAFNet", "enc_blk_nums": [2], "dec_blk_nums": [1]})))
+
+    expected = built()
+    monkeypatch.setattr(limits, "_ON_TRUST", 1000)
+    torch.testing.assert_close(built(), expected, rtol=0, atol=0)

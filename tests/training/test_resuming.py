@@ -158,7 +158,7 @@ def test_after_a_rollback_auto_resume_does_not_return_to_the_abandoned_run(copie
     train(
         tmp_path, train_options(data_root), f"path:resume_state={copied}/training_states/4.state", "train:total_iter=5"
     )
-    assert RunFolder(copied).iterations() == [2, 4, 5] and len(list(copied.glob("superseded_*/*/*"))) == 4
+    assert RunFolder(copied).iterations() == [2, 4, 5] and len(list(copied.glob("superseded_*/*/*"))) == 6
 
 
 def test_a_fresh_start_keeps_the_weights_that_it_starts_from(copied, data_root, tmp_path):

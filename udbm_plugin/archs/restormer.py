@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udbm_plugin.archs.layers import Recomputable, normalize
-from udbm_plugin.archs.unet import count_children
+from udbm_plugin.archs.unet import count_children, require_counts
 
 
 class _Norm(nn.LayerNorm):
@@ -105,6 +105,9 @@ class Restormer(nn.Module):
         super().__init__()
         if LayerNorm_type not in ("WithBias", "BiasFree"):
             raise ValueError("LayerNorm_type must be WithBias or BiasFree")
+        require_counts(*num_blocks, num_refinement_blocks)
+        if not len(num_blocks) == len(heads) == 4 or any(n < 1 or dim * 2**i % n for i, n in enumerate(heads)):
+            raise ValueError("give four block counts, and four head counts that divide their levels' channels")
 
         def stack(channels: int, level: int, blocks: int | None = None) -> nn.Sequential:
             settings = (channels, heads[level], ffn_expansion_factor, bias, LayerNorm_type == "WithBias")

@@ -39,6 +39,7 @@ class UNet(nn.Module):
         super().__init__()
         if len(encoders) != len(decoders) or width < 2 or width % 2:
             raise ValueError("the width must be even, with as many decoder levels as encoder levels")
+        require_counts(*encoders, middle, *decoders)
         widths = [width * 2**level for level in range(len(encoders))]
         self.width = width
         self.stride = 2 ** len(encoders)
@@ -104,6 +105,11 @@ class UNet(nn.Module):
     def start_at_zero(self) -> None:
         for parameter in self.ending.parameters():
             nn.init.zeros_(parameter)
+
+
+def require_counts(*counts: int) -> None:
+    if not all(type(count) is int and count >= 0 for count in counts):
+        raise ValueError("a depth or a number of blocks must be a whole number from 0")
 
 
 def count_children(weights: dict[str, Any], prefix: str) -> int:

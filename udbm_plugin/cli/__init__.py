@@ -25,6 +25,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except UdbmError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
+    except OSError as error:
+        if error.filename is None:
+            raise
+        print(f"Error: {error.strerror}: {error.filename}. Check the path and its rights.", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from udbm_plugin.files import user_path
+
 
 def command(commands: Any, name: str, run: Callable[[Namespace], int | None]) -> ArgumentParser:
     """Add a command whose help is the docstring of `run`."""
@@ -14,7 +16,7 @@ def command(commands: Any, name: str, run: Callable[[Namespace], int | None]) ->
 
 
 def path(text: str) -> Path:
-    return Path(text).expanduser()
+    return user_path(text)
 
 
 def positive(text: str) -> int:

@@ -4,6 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from udbm_plugin.cli.common import add_options, add_output, command, path, positive
+from udbm_plugin.errors import UdbmError
 
 _SHOWN = 10
 
@@ -19,7 +20,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("clean", type=path, help="a folder of clean photos")
     parser.add_argument("-o", "--output", type=path, required=True, metavar="FOLDER", help="gets input/ and target/")
     parser.add_argument("--degrade", required=True, help="rain, snow, haze, low, blur, noise, or several joined by _")
-    parser.add_argument("--sigma", type=positive, nargs="+", default=[15, 25, 50], help="of noise (default: 15 25 50)")
+    parser.add_argument("--sigma", type=positive, nargs="+", help="of noise (default: 15 25 50)")
     parser.add_argument("--copies", type=positive, default=1, help="inputs per photo (default: 1)")
     parser.add_argument("--seed", type=int, default=0)
 
@@ -64,7 +65,10 @@ def lmdb(args: Namespace) -> None:
 
 def synth(args: Namespace) -> None:
     """Write a synthetic paired set from clean photos. The same seed gives the same files."""
+    from udbm_plugin.data.degradations import DEFAULT_SIGMAS
     from udbm_plugin.data.synthesize import synthesize
 
-    count = synthesize(args.clean, args.output, args.degrade, args.copies, args.seed, args.sigma)
+    if args.sigma and "noise" not in args.degrade:
+        raise UdbmError("--sigma is for noise. Add it to --degrade, as in rain_noise, or leave --sigma out.")
+    count = synthesize(args.clean, args.output, args.degrade, args.copies, args.seed, args.sigma or DEFAULT_SIGMAS)
     print(f"Wrote {count:,} pairs to {args.output / 'input'} and {args.output / 'target'}.")

@@ -20,14 +20,16 @@ def add_commands(commands: Any) -> None:
         "--equalize",
         choices=["auto", "always", "never"],
         default="auto",
-        help="auto equalises dark photos if the model was trained on equalised ones",
+        help="auto equalises underexposed photos if the model was trained on equalised ones",
     )
     parser.add_argument("--tlc", action="store_true", help="test-time local pooling")
     parser.add_argument("--cuda-graphs", action="store_true", help="on a GPU, replay the kernels of repeated sizes")
     parser.add_argument("--uncertainty", action="store_true", help="also save NAME.uncertainty.png")
     parser.add_argument("--compare", action="store_true", help="also save NAME.compare.png, before and after")
     parser.add_argument("--png", action="store_true", help="save PNG instead of each photo's own format")
-    parser.add_argument("--overwrite", action="store_true", help="replace existing results instead of skipping them")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace earlier results; other files are never replaced"
+    )
 
 
 def restore(args: Namespace) -> int:
@@ -37,12 +39,20 @@ def restore(args: Namespace) -> int:
     from udbm_plugin.evaluation.pictures import EXTRAS
     from udbm_plugin.inference.folders import plan, restore_files
     from udbm_plugin.inference.restorer import Restorer, Settings
+    from udbm_plugin.networks.checkpoint import read_checkpoint
 
     equalize = {"auto": None, "always": True, "never": False}[args.equalize]
     settings = Settings(args.steps, args.eta, args.seed, args.strength, equalize, args.tlc)
     extras = {name: draw for name, draw in EXTRAS.items() if getattr(args, name)}
-    jobs = plan(args.inputs, args.output, args.png, list(extras))
-    restorer = Restorer.load(args.model, args.device, args.precision, args.cuda_graphs)
+    jobs, earlier = plan(args.inputs, args.output, args.png, list(extras))
+    checkpoint = read_checkpoint(args.model)
+    restorer, model = Restorer.of(checkpoint, args.device, args.precision, args.cuda_graphs), checkpoint.identity()
+    del checkpoint
+    idle = {"--eta": args.eta and args.steps == 1, "--cuda-graphs": args.cuda_graphs and restorer.device.type != "cuda"}
+    if restorer.spec.stage != "bridge":
+        idle |= {"--steps": args.steps > 1, "--eta": args.eta, "--seed": args.seed, "--strength": args.strength != 1}
+    if any(idle.values()):
+        print(f"With this model, device and steps, {', '.join(filter(idle.get, idle))} has no effect.", file=sys.stderr)
     skipped = failed = 0
     with tqdm(total=len(jobs), unit="photo", disable=None) as bar:
 
@@ -50,14 +60,17 @@ def restore(args: Namespace) -> int:
             bar.set_postfix_str(f"this one {share:.0%}", refresh=False)
             bar.update(0)
 
-        for outcome in restore_files(restorer, jobs, settings, extras, args.png, args.overwrite, show):
+        for outcome in restore_files(restorer, model, jobs, settings, extras, args.png, args.overwrite, show):
             if outcome.error is not None:
                 bar.write(f"Failed: {outcome.job.source}: {outcome.error}", sys.stderr)
-            elif outcome.equalized:
-                bar.write(f"Equalised as low light: {outcome.job.source}")
+            elif outcome.verdict == "underexposed":
+                bar.write(f"Equalised as low light: {outcome.job.source}. --equalize never prevents that.")
+            elif outcome.verdict not in (None, "bright"):
+                bar.write(f"Not equalised, as it {outcome.verdict}: {outcome.job.source}. --equalize always does so.")
             skipped, failed = skipped + outcome.skipped, failed + (outcome.error is not None)
             bar.update()
     summary = f"Restored {len(jobs) - skipped - failed} of {len(jobs)} into {args.output}."
-    summary += f" Skipped {skipped} whose results exist; --overwrite replaces those." * bool(skipped)
+    summary += f" Skipped {skipped} whose results are there already." * bool(skipped)
+    summary += f" Passed over {earlier} earlier results among the inputs." * bool(earlier)
     print(summary + f" {failed} failed." * bool(failed))
     return int(failed > 0)

@@ -7,6 +7,8 @@ from pathlib import Path
 from udbm_plugin.config.loading import check_options
 from udbm_plugin.config.reading import apply_overrides, read_options
 from udbm_plugin.config.schema import MODELS, Bridge, Options, schema_for
+from udbm_plugin.data.darkness import fit_limits
+from udbm_plugin.data.options import MixedSet
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.networks.checkpoint import read_checkpoint
 from udbm_plugin.networks.pipeline import Pipeline
@@ -37,7 +39,9 @@ def describe_model(options: Options, *stored: ModelSpec | None) -> ModelSpec:
     elif options.is_bridge and known and known[-1] is not main:
         spec = replace(spec, network_u=known[-1].network_u or known[-1].network_g)
     if "train" in options.datasets:
-        spec = replace(spec, equalize=options.train_set.equalizes, crop=options.train_set.gt_size)
+        data = options.train_set
+        limits = fit_limits(data) if isinstance(data, MixedSet) else None
+        spec = replace(spec, equalize=data.equalizes, crop=data.gt_size, darkness=limits and list(limits))
     if getattr(lookup("model", options.model_type, MODELS), "Pipeline", Pipeline) is not Pipeline:
         spec = replace(spec, pipeline=options.model_type)
     own = options.model_dump(mode="json", include=options.own_keys())

@@ -1,10 +1,12 @@
 """From a file and its overrides to checked options, with every mistake reported at once."""
 
 import difflib
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,10 @@ from pydantic import ValidationError
 
 from udbm_plugin.config.reading import apply_overrides, read_options
 from udbm_plugin.config.schema import MODELS, HostOptions, Options, schema_for
-from udbm_plugin.data.options import OurSet, entry_schema
+from udbm_plugin.data.options import DATASET, OurSet, entry_schema
 from udbm_plugin.errors import UdbmError, suggest
-from udbm_plugin.registries import lookup
+from udbm_plugin.files import user_path
+from udbm_plugin.registries import lookup, require_registered
 
 _NUMBER = (int, float)
 
@@ -44,8 +47,8 @@ def check_options(
         by_place: dict[str, str] = {}
         for item in error.errors():  # a union adds its members' names to the place, and one message is enough
             parts = (str(p) for p in item["loc"] if p not in ("bool", "constrained-int") and "[" not in str(p))
-            by_place.setdefault(".".join(parts), item["msg"])
-        problems = [f"{place}: {message}" for place, message in by_place.items()] + problems
+            by_place.setdefault(".".join(parts), item["msg"].removeprefix("Value error, "))
+        problems = [f"{place}: {message}".removeprefix(": ") for place, message in by_place.items()] + problems
     if problems:
         raise UdbmError(f"Correct these options, in {origin}:\n" + "\n".join(f"  {p}" for p in problems))
     return options
@@ -67,8 +70,8 @@ def _anchor_paths(raw: dict[str, Any], home: Path) -> None:
     places += [(paths, key) for key in paths if key.startswith("pretrain_network") or key == "resume_state"]
     for section, key in places:
         if isinstance(section.get(key), str):
-            given = Path(section[key]).expanduser()
-            section[key] = str(home / given if not given.exists() and (home / given).exists() else given)
+            given = user_path(section[key])
+            section[key] = str(home / given if not os.path.exists(given) and os.path.exists(home / given) else given)
 
 
 def _drop_null_entries(raw: dict[str, Any]) -> Iterator[str]:
@@ -111,6 +114,18 @@ def _conflicts(raw: dict[str, Any], is_train: bool | None, schema: type[Options]
     near = difflib.get_close_matches(model, MODELS, n=1, cutoff=0.85)
     if near and schema is None and lookup("model", model) is None:
         yield f"model_type: there is no such model. Did you mean '{near[0]}'?"
+    for key, entry in datasets.items():
+        if entry.get("type") not in (None, DATASET):
+            try:
+                require_registered("dataset", str(entry["type"]))
+            except UdbmError as error:
+                yield f"datasets.{key}.type: {error}"
+    log = _section(raw, "logger")
+    if is_train and _section(log, "wandb").get("project"):
+        if not log.get("use_tb_logger"):
+            yield "logger.wandb: it mirrors TensorBoard, so set logger.use_tb_logger too."
+        if find_spec("wandb") is None:
+            yield "logger.wandb: wandb is not installed. Run `pip install wandb`, or set this to ~."
     if is_train:
         if "train" not in datasets or raw.get("train") is None:
             yield "train.py needs `train` and `datasets.train`. Is this a file for test.py?"

@@ -12,6 +12,7 @@ from udbm_plugin import distributed
 from udbm_plugin.config.loading import check_options, load_options
 from udbm_plugin.config.schema import HostOptions, Options
 from udbm_plugin.data.options import MixedSet, ScoredSet
+from udbm_plugin.files import user_path
 from udbm_plugin.networks.checkpoint import read_checkpoint
 from udbm_plugin.sections import Opt
 
@@ -42,7 +43,7 @@ def checked_opt(opt: dict[str, Any]) -> Opt:
 def run_folder(options: Options | HostOptions, is_train: bool, home: Path) -> Path:
     """A relative folder counts from `home`, so that resuming does not depend on the working folder."""
     kind = "experiments" if is_train else "results"
-    return home / Path(dict(options.path).get(f"{kind}_root") or kind).expanduser() / options.name
+    return home / user_path(dict(options.path).get(f"{kind}_root") or kind) / options.name
 
 
 def count_gpus(options: Options | HostOptions) -> int:

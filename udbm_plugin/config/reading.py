@@ -1,7 +1,8 @@
 """From a YAML file and `--force_yml` to one plain dict, without running any code."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,33 @@ from udbm_plugin.files import shipped_options
 
 _TEXT_KEYS = ("name", "task", "suffix", "data_root")  # `name: 001` is not the number 1
 _SAME_KEYS = ("optim_g", "optim_u", "io_backend")  # whatever their type
-_MAX_VALUES = 100_000  # stops aliases that expand without end
+_MAX_VALUES = 100_000  # with every alias expanded
+_MAX_BYTES = 1 << 20
+_MAX_FILES = 64  # a file and its bases, each counted as often as it is named
 _STR, _NULL = "tag:yaml.org,2002:str", "tag:yaml.org,2002:null"
 
 
 class _Loader(yaml.SafeLoader):
+    def compose_document(self) -> Any:
+        """Count before anything is built, since a few lines of aliases can expand without end."""
+        root = super().compose_document()
+        pending, count = [root], 0
+        while pending:
+            node, count = pending.pop(), count + 1
+            if count + len(pending) > _MAX_VALUES:
+                raise RecursionError
+            if isinstance(node, yaml.CollectionNode):
+                pending += [part for item in node.value for part in (item if isinstance(item, tuple) else [item])]
+        return root
+
+    def construct_number(self, node: Any) -> Any:
+        """YAML 1.1 reads 025 as octal, and 1:30 as minutes and seconds."""
+        if ":" in node.value:
+            return node.value
+        if node.tag.endswith("float"):
+            return self.construct_yaml_float(node)
+        return int(node.value) if re.fullmatch(r"[-+]?\d+", node.value) else self.construct_yaml_int(node)
+
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
         seen = set()
@@ -35,7 +58,18 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789"
 )
+_Loader.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(r"[-+]?\d+$"), "-+0")
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
 _Loader.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node, True))  # type: ignore[arg-type]
+
+
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        content = file.read(_MAX_BYTES + 1)
+    if len(content) > _MAX_BYTES:
+        raise UdbmError(f"{path} is over 1 MiB, which no options file is. Give a .yml file.")
+    return content
 
 
 def names_ours(path: Path, overrides: Sequence[str], names: Sequence[str]) -> bool:
@@ -43,13 +77,13 @@ def names_ours(path: Path, overrides: Sequence[str], names: Sequence[str]) -> bo
     if any(entry.partition("=")[2].strip() in names for entry in overrides):
         return True
     try:
-        content = path.read_bytes()
-    except OSError:
+        content = _read(path)
+    except (OSError, UdbmError):
         return path.name.startswith("udbm")
     try:
         root = yaml.compose(content, yaml.SafeLoader)
         scalars = {event.value for event in yaml.parse(content, yaml.SafeLoader) if isinstance(event, yaml.ScalarEvent)}
-    except yaml.YAMLError:
+    except (yaml.YAMLError, RecursionError):
         return re.search("|".join([*names, "^base:"]).encode(), content, re.MULTILINE) is not None
     bases = [value for key, value in root.value if key.value == "base"] if isinstance(root, yaml.MappingNode) else []
     files = [item for base in bases for item in (base.value if isinstance(base, yaml.SequenceNode) else [base])]
@@ -57,12 +91,8 @@ def names_ours(path: Path, overrides: Sequence[str], names: Sequence[str]) -> bo
 
 
 def _parse(text: bytes | str, origin: object) -> Any:
-    budget = iter(range(_MAX_VALUES))
-
     def unshare(value: Any) -> Any:
         """Copy what aliases share, so that overriding one place leaves the others alone."""
-        if next(budget, None) is None:
-            raise RecursionError
         if isinstance(value, dict):
             return {key: unshare(item) for key, item in value.items()}
         return [unshare(item) for item in value] if isinstance(value, list) else value
@@ -77,7 +107,9 @@ def _parse(text: bytes | str, origin: object) -> Any:
         remedy = "Options hold plain values only." if "python/" in str(error) else "Correct that line."
         raise UdbmError(f"Cannot read {origin}: {error}\n{remedy}") from error
     except RecursionError as error:
-        raise UdbmError(f"The aliases in {origin} expand to over {_MAX_VALUES:,} values. Simplify them.") from error
+        raise UdbmError(
+            f"{origin} is nested too deeply, or expands to over {_MAX_VALUES:,} values. Simplify it."
+        ) from error
 
 
 def _merge(base: Any, changes: Any, name: str = "") -> Any:
@@ -90,12 +122,15 @@ def _merge(base: Any, changes: Any, name: str = "") -> Any:
     return {key: value for key, value in merged.items() if value is not None or not isinstance(base.get(key), dict)}
 
 
-def read_options(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
+def read_options(path: Path, children: tuple[Path, ...] = (), files: Iterator[int] | None = None) -> dict[str, Any]:
     """The file's content, laid over the files that its `base` names."""
+    files = files or itertools.count(1)
+    if next(files) > _MAX_FILES:
+        raise UdbmError(f"{children[0]} and its bases name over {_MAX_FILES} files. Name each base once.")
     if path.resolve() in children:
         raise UdbmError(f"{path} is its own base. Rename it, or remove it from `base`.")
     try:
-        content = _parse(path.read_bytes(), path)
+        content = _parse(_read(path), path)
     except OSError as error:
         raise UdbmError(f"Cannot read {path}: {error.strerror}. `udbm init` writes the shipped options.") from error
     if not isinstance(content, dict):
@@ -105,7 +140,7 @@ def read_options(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
     for name in map(str, bases if isinstance(bases, list) else [bases]):
         beside, shipped = path.parent / name, shipped_options() / name
         found = shipped if not beside.exists() and shipped.exists() else beside
-        merged = _merge(merged, read_options(found, (*children, path.resolve())))
+        merged = _merge(merged, read_options(found, (*children, path.resolve()), files))
     # Keys that start with _ or x- are a place to keep anchors.
     return {key: value for key, value in _merge(merged, content).items() if not str(key).startswith(("_", "x-"))}
 
@@ -113,7 +148,11 @@ def read_options(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
 def _override_value(key: str, text: str, entry: str) -> Any:
     if text.startswith(("[", "{", "!!", "'", '"')):
         return _parse(text, f"--force_yml {entry}")
-    if text.lower() in ("", "~", "none", "null"):
+    if not text:
+        raise UdbmError(
+            f"--force_yml {entry} has no value. Is a shell variable unset? For the default, write '{entry}~'."
+        )
+    if text.lower() in ("~", "none", "null"):
         return None
     plain = key not in _TEXT_KEYS and re.fullmatch(r"[\w.+-]+", text) and text != "-"
     return _parse(text, f"--force_yml {entry}") if plain else text

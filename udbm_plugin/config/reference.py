@@ -21,8 +21,12 @@ checked against this schema before anything is created or renamed. Other files g
   replaces the old one.
 - `key: ~` restores a key's default, or removes an inherited set, task or metric.
 - `--force_yml a:b=value ...` overrides keys. A value may be a YAML list or mapping, and `1e-4` is a number.
+  An empty value is refused. `025` is 25.
 - Top-level keys that start with `_` or `x-` are ignored, so they can hold anchors.
 - Files are UTF-8 or UTF-16. They hold plain values only: a tag that would run code is refused.
+- An unknown key is refused. One that is set but can have no effect in this run is named in the log.
+- Limits: 1 MiB and 100,000 values in a file, 64 files through `base`, 200 tasks, 65,536 samples and 2³¹ pixels in a
+  batch, 2 billion weights in 20,000 tensors, and 200 bytes in a name.
 """
 
 _SECTIONS: list[type[Any]] = [
@@ -49,9 +53,9 @@ def reference() -> str:
             if key in section.__annotations__ and key not in section.hidden:
                 choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
                 meaning = f"One of {', '.join(f'`{choice}`' for choice in choices)}. " if len(choices) > 1 else ""
-                parts.append(
-                    f"| `{key}` | {_default(field)} | {' '.join((meaning + (field.description or '')).split())} |"
-                )
+                limit = next((f" At most {rule.le:,}." for rule in field.metadata if getattr(rule, "le", 0) > 1), "")
+                meaning = " ".join((meaning + (field.description or "") + limit).split())
+                parts.append(f"| `{key}` | {_default(field)} | {meaning} |")
         parts.append("")
     return "\n".join(parts)
 

@@ -21,6 +21,7 @@ from udbm_plugin.bridge.algorithms import require_sampling
 from udbm_plugin.data.options import (
     AnySet,
     Backend,
+    BatchSize,
     IoBackend,
     MixedSet,
     ScoredSet,
@@ -161,13 +162,13 @@ class Scheduler(OpenSection):
 class Training(Section):
     """`train`"""
 
-    total_iter: PositiveInt
+    total_iter: Annotated[int, Field(gt=0, le=10**9)]
     """Optimiser steps in all stages together."""
     estimator_iter: NonNegativeInt = 0
     """How many of them train the estimator. Set it to `total_iter` to train only that."""
     cap_iter: NonNegativeInt = 0
     """With `bayescap`, how many of the estimator's iterations, at their end, train the cap."""
-    global_batch: PositiveInt | None = None
+    global_batch: BatchSize | None = None
     """Samples per step over all GPUs. Defaults to `batch_size_per_gpu` times their number."""
     optim_g: Optimizer = Field(default_factory=Optimizer)
     optim_u: Optimizer | None = None
@@ -264,7 +265,7 @@ class Logger(Section):
 
     print_freq: PositiveInt = 100
     save_checkpoint_freq: PositiveInt = 5000
-    """Checkpoints are also saved at the end of each stage, and on SIGTERM or Ctrl-C."""
+    """Checkpoints are also saved at the end of each stage, and when a signal or an error stops the run."""
     keep_checkpoints: PositiveInt | None = None
     """Keep only this many of the newest, besides `net_g_best.pth` and `net_g_latest.pth`. By default all are kept."""
     use_tb_logger: bool = False
@@ -276,7 +277,7 @@ class Distributed(Section):
 
     backend: Literal["nccl", "gloo"] | None = None
     """Defaults to NCCL on GPUs. Without a GPU it is always gloo."""
-    port: PositiveInt | None = None
+    port: Annotated[int, Field(gt=0, lt=65_536)] | None = None
     """For Slurm. Defaults to `MASTER_PORT`, or else one derived from the job's number."""
 
 
@@ -340,6 +341,14 @@ class Options(CommonOptions):
     logger: Logger = Field(default_factory=Logger)
     find_unused_parameters: bool = False
     """Passed to DDP, for a foreign arch that needs it."""
+
+    @model_validator(mode="after")
+    def _batch_fits(self) -> "Options":
+        if self.train is not None and isinstance(data := self.datasets.get("train"), MixedSet | StockTrainSet):
+            size = self.train.global_batch or data.batch_size_per_gpu
+            if size * data.gt_size**2 > 2**31:
+                raise ValueError(f"A batch of {size:,} crops of {data.gt_size}² is over the limit of 2³¹ pixels.")
+        return self
 
     @classmethod
     def own_keys(cls) -> set[str]:

@@ -1,5 +1,6 @@
 """The sets that options files name, for the commands that work on data without BasicSR's pipelines."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,8 @@ from udbm_plugin.config.schema import CommonOptions
 from udbm_plugin.data.images import list_images
 from udbm_plugin.data.lmdb_builder import build_lmdb
 from udbm_plugin.data.options import Backend, MixedSet, ScoredSet
-from udbm_plugin.data.sources import Pair, Source, SourceSpec, spread
+from udbm_plugin.data.randomness import spread
+from udbm_plugin.data.sources import Pair, Source, SourceSpec
 from udbm_plugin.errors import UdbmError
 
 
@@ -39,6 +41,8 @@ def named_sets(options: CommonOptions, as_lmdb: bool = False) -> Iterator[NamedS
             yield from (NamedSet(f"train {name}", task.source(entry)) for name, task in entry.tasks.items())
         elif isinstance(entry, ScoredSet):
             yield NamedSet(entry.name, entry.source(entry), entry)
+        else:
+            print(f"Left out: the set {entry.name} is a {entry.type}, not an AiODataset.", file=sys.stderr)
 
 
 def sets_in(files: Sequence[Path], overrides: Sequence[str], as_lmdb: bool = False) -> list[NamedSet]:

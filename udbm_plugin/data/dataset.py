@@ -9,7 +9,8 @@ from udbm_plugin.data.crops import Cropper
 from udbm_plugin.data.images import to_tensor
 from udbm_plugin.data.mix import Task, TaskMix
 from udbm_plugin.data.options import MixedSet, ScoredSet
-from udbm_plugin.data.sources import Source, spread
+from udbm_plugin.data.randomness import spread
+from udbm_plugin.data.sources import Source
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.sections import Opt
 
@@ -59,8 +60,9 @@ class AiODataset(Dataset):
         """An item with its images as H×W×3 uint8 arrays."""
         if self.mix is None:
             source, row = self.source, self.rows[index]
-            lq, gt = source.whole(row)
-            item: dict[str, Any] = {"name": source.name(row)}
+            stored = source.read(row)
+            lq, gt = source.whole(row, stored=stored)
+            item: dict[str, Any] = {"name": source.name(row), "digest": stored.digest()}
         else:
             lq, gt, task, row = self.mix[index]
             source, item = self.mix.tasks[task].source, {"task": task}

@@ -23,18 +23,24 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
-def list_images(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[str]:
-    """The sorted paths of the images under `folder`, relative to it and with forward slashes."""
+def list_images(folder: Path, suffixes: tuple[str, ...] = SUFFIXES, tolerant: bool = False) -> list[str]:
+    """The sorted paths of the images under `folder`, relative to it and with forward slashes.
+
+    If `tolerant`, a subfolder that cannot be listed is in the list itself, and fails when it is read.
+    """
 
     def walk(path: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
         real = os.path.realpath(path)
         if real in ancestors:  # a link back up the tree
             return
+        if tolerant and prefix and not os.access(path, os.R_OK | os.X_OK):
+            yield prefix.rstrip("/")
+            return
         with os.scandir(path) as entries:
             for entry in entries:
                 if is_hidden(entry.name):
                     continue
-                if entry.is_dir():
+                if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # a link may be a loop
                     if not entry.name.endswith(".lmdb"):
                         yield from walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
                 elif entry.name.lower().endswith(suffixes):

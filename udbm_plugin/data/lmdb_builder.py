@@ -1,17 +1,29 @@
 """Packing a folder into an LMDB in BasicSR's format. The files go in as they are, without re-encoding."""
 
-import hashlib
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
+from typing import Any
 
 import lmdb
 from tqdm import tqdm
 
+from udbm_plugin import locks
 from udbm_plugin.data.images import decode, png_names
+from udbm_plugin.data.lmdb_check import difference, file_stats
 from udbm_plugin.data.parallel import in_order
-from udbm_plugin.data.stores import LMDB_FORMAT, META_FILE, ORIGIN_FILE, FolderStore, LmdbStore, close_lmdb, lmdb_key
+from udbm_plugin.data.stores import (
+    LMDB_FORMAT,
+    META_FILE,
+    ORIGIN_FILE,
+    DamagedLmdbError,
+    FolderStore,
+    LmdbStore,
+    close_lmdb,
+    lmdb_key,
+)
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.files import write_bytes, write_text
 
@@ -19,32 +31,52 @@ _COMMIT_BYTES = 64 << 20
 
 
 def build_lmdb(folder: Path, names: list[str], target: Path) -> bool:
-    """Store `names` from `folder` in `target`. Returns False if it is up to date, or was made by another tool.
+    """Store `names` from `folder` in `target`. Returns False if it is up to date.
 
     An LMDB of ours is replaced only by a complete new one, and only if the folder still has all of its files.
     """
-    store = FolderStore(folder)
-    try:
-        stats = [(stat.st_size, stat.st_mtime_ns) for stat in ((folder / name).stat() for name in names)]
-    except OSError as error:
-        raise UdbmError(f"Cannot read {error.filename}: {error.strerror}. Replace or remove it.") from error
-    fingerprint = hashlib.sha256(json.dumps([names, stats]).encode()).hexdigest()
-    if target.exists():
-        existing = LmdbStore(target)
-        if existing.origin().get("fingerprint", fingerprint) == fingerprint:
+    with locks.claimed(target):
+        origin = {"format": LMDB_FORMAT, **file_stats(folder, names)}  # first, so that a later change shows
+        if target.exists() and _is_current(LmdbStore(target), folder, names):
+            if LmdbStore(target).origin() not in ({}, origin):  # the files were copied, and are the same
+                write_text(target / ORIGIN_FILE, json.dumps(origin))
             return False
-        if lost := sorted(set(existing.names()) - set(names)):
-            raise UdbmError(
-                f"{target} holds {len(lost):,} images that {folder} no longer has, such as {lost[0]}. "
-                "If you do not need them, delete the LMDB and run this again."
-            )
+        _build(FolderStore(folder), names, target, origin)
+        return True
+
+
+def _is_current(store: LmdbStore, folder: Path, names: list[str]) -> bool:
+    """If it is not, this refuses unless it can be built again without loss."""
+    ours, stored = (store.path / ORIGIN_FILE).exists(), []
+    close_lmdb(store.path)
+    try:
+        stored = store.listed()
+        found = difference(store, store.names(), folder, names, "changed" if ours else "sample")
+    except DamagedLmdbError as error:
+        found = str(error).partition(". Build")[0]
+    if found is None:
+        return True
+    if not ours:
+        raise UdbmError(
+            f"{store.path} does not match {folder} ({found}), and another tool made it. Move it away first."
+        )
+    if lost := sorted(set(stored) - set(names)):
+        raise UdbmError(
+            f"{store.path} holds {len(lost):,} images that {folder} no longer has, such as {lost[0]}. "
+            "If you do not need them, delete the LMDB and run this again."
+        )
+    print(f"Building {store.path} again: {found}.", file=sys.stderr)
+    return False
+
+
+def _build(store: FolderStore, names: list[str], target: Path, origin: dict[str, Any]) -> None:
     partial, replaced = (target.with_name(f".{target.name}.{state}") for state in ("partial", "replaced"))
     shutil.rmtree(partial, ignore_errors=True)
     try:
         partial.mkdir(parents=True)
-        lines = _fill(store, names, partial, sum(size for size, _ in stats))
+        lines = _fill(store, names, partial, sum(origin["sizes"]))
         write_bytes(partial / META_FILE, lmdb_key("".join(lines)))
-        write_text(partial / ORIGIN_FILE, json.dumps({"format": LMDB_FORMAT, "fingerprint": fingerprint}))
+        write_text(partial / ORIGIN_FILE, json.dumps(origin))
         if target.exists():
             close_lmdb(target)
             shutil.rmtree(replaced, ignore_errors=True)
@@ -55,7 +87,6 @@ def build_lmdb(folder: Path, names: list[str], target: Path) -> bool:
         raise UdbmError(f"Cannot write {target}: {error}. Free some space, or set io_backend.root.") from error
     finally:
         shutil.rmtree(partial, ignore_errors=True)
-    return True
 
 
 def _fill(store: FolderStore, names: list[str], path: Path, total_bytes: int) -> list[str]:

@@ -2,6 +2,7 @@
 
 import atexit
 import signal
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +17,9 @@ from udbm_plugin.data.options import Loading
 from udbm_plugin.data.randomness import seed_for, seed_global_generators
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.extensions import load_extensions
+
+_STOP_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+STOP_SIGNALS = [number for number in signal.Signals if number.name in _STOP_NAMES]
 
 
 @dataclass(frozen=True)
@@ -80,8 +84,8 @@ def _start_worker(_: int) -> None:
     load_extensions()
     cv2.setNumThreads(0)
     # Terminals and schedulers signal every process of a job. Workers must outlive that while the main one saves.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
 
 
 class TrainLoader:
@@ -110,7 +114,7 @@ class TrainLoader:
         stop = getattr(batches, "_shutdown_workers", lambda: None)
         atexit.register(stop)  # before multiprocessing's exit handler, which would wait for ever on its SIGTERM
         try:
-            for batch in batches:
+            for batch in _watched(batches):
                 if isinstance(batch, UdbmError):
                     raise batch
                 for side in ("lq", "gt") if _gives_bytes(self.dataset) else ():
@@ -119,3 +123,24 @@ class TrainLoader:
         finally:
             stop()
             atexit.unregister(stop)
+
+
+def _watched(batches: Any) -> Iterator[Any]:
+    """Report a dead worker between two steps. torch's SIGCHLD handler would raise anywhere, even inside a save."""
+    handler = signal.getsignal(signal.SIGCHLD) if hasattr(signal, "SIGCHLD") else None
+    if (
+        "signal_handling" in getattr(handler, "__module__", "")
+        and threading.current_thread() is threading.main_thread()
+    ):
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        yield from batches
+    except (RuntimeError, OSError, EOFError) as error:
+        for worker in getattr(batches, "_workers", ()):
+            worker.join(0.2)  # its connection may close just before it has ended
+            if worker.exitcode:
+                raise UdbmError(
+                    f"A loader worker ended with status {worker.exitcode}, as when memory or /dev/shm runs out. "
+                    "Lower num_worker_per_gpu or cache_mb, then go on with --auto_resume."
+                ) from error
+        raise

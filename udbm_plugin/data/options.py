@@ -10,7 +10,6 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
-    PositiveFloat,
     PositiveInt,
     field_validator,
     model_validator,
@@ -19,10 +18,12 @@ from pydantic import (
 from udbm_plugin.data.degradations import DEFAULT_SIGMAS, parse_kinds
 from udbm_plugin.data.sources import SourceSpec
 from udbm_plugin.data.stores import Location
+from udbm_plugin.files import user_path
 from udbm_plugin.registries import lookup
 from udbm_plugin.sections import FolderName, Section
 
 DATASET = "AiODataset"
+BatchSize = Annotated[int, Field(gt=0, le=65_536)]
 
 
 class Backend(Section):
@@ -37,7 +38,7 @@ class Backend(Section):
         if self.root is not None:
             inside = folder.is_relative_to(data_root)
             relative = folder.relative_to(data_root) if inside else Path(*folder.resolve().parts[1:])
-            folder = Path(self.root).expanduser() / (relative if relative.parts else data_root.resolve().name)
+            folder = user_path(self.root) / (relative if relative.parts else data_root.resolve().name)
         folder = folder if folder.name not in ("", "..") else folder.resolve()
         return folder.with_name(folder.name + ".lmdb")
 
@@ -56,7 +57,9 @@ class Images(Section):
     """Make the inputs from the targets: `rain`, `snow`, `haze`, `low`, `blur`, `noise`, `clean`, or several
     joined by `_`."""
     sigma: Annotated[
-        list[PositiveFloat], BeforeValidator(lambda v: v if isinstance(v, list) else [v]), Field(min_length=1)
+        list[Annotated[float, Field(gt=0, le=1000)]],
+        BeforeValidator(lambda v: v if isinstance(v, list) else [v]),
+        Field(min_length=1),
     ] = Field(default_factory=lambda: list(DEFAULT_SIGMAS))
     """The deviations of `noise` in 8-bit levels. Each image draws one."""
     equalize: bool | Literal["as_trained"] = False
@@ -88,12 +91,12 @@ class Images(Section):
         return self
 
     def source(self, home: "OurSet") -> SourceSpec:
-        root = Path(home.data_root).expanduser()
+        root = user_path(home.data_root)
 
         def locate(text: str | None) -> Location | None:
             if text is None:
                 return None
-            location = Location.parse(root / Path(text).expanduser())
+            location = Location.parse(root / user_path(text))
             if home.io_backend.type == "lmdb" and location.lmdb is None:
                 return replace(location, lmdb=home.io_backend.lmdb_for(location.folder, root))
             return location
@@ -132,11 +135,11 @@ class AnySet(Section):
 class Loading(Section):
     """`datasets.train`"""
 
-    gt_size: PositiveInt = 256
+    gt_size: Annotated[int, Field(gt=0, le=4096)] = 256
     """The side of the crops."""
-    batch_size_per_gpu: PositiveInt
+    batch_size_per_gpu: BatchSize
     """How many samples a GPU holds at once. The rest of its share of `train.global_batch` is accumulated."""
-    num_worker_per_gpu: NonNegativeInt = 4
+    num_worker_per_gpu: Annotated[int, Field(ge=0, le=256)] = 4
     """Loader processes. The result does not depend on it."""
     pin_memory: bool = True
     """Applies on a GPU only."""
@@ -176,13 +179,13 @@ class MixedSet(Loading, OurSet):
     """`AiODataset` for training"""
 
     hidden: ClassVar = AnySet.hidden | {"seed"}
-    tasks: Annotated[dict[str, TaskOptions], Field(min_length=1)]
+    tasks: Annotated[dict[str, TaskOptions], Field(min_length=1, max_length=200)]
     """The tasks to mix, by name."""
     use_hflip: bool = True
     """Mirror half of the crops."""
     use_rot: bool = False
     """Also flip upside down and transpose."""
-    mosaic: PositiveInt = 1
+    mosaic: Annotated[int, Field(gt=0, le=64)] = 1
     """Join each crop from n×n tiles, one from each part of the image, so that its means are closer to the image's."""
     cache_mb: NonNegativeInt = 0
     """Keep this many MiB of decoded images in each loader process. The result does not depend on it."""

@@ -14,7 +14,6 @@ from PIL import Image, PngImagePlugin
 
 from udbm_plugin.data.metadata import TAG, TEXT_TAGS, orientation, raw_text, read_metadata
 from udbm_plugin.errors import UdbmError
-from udbm_plugin.files import atomic_write
 
 MAX_PIXELS = 500_000_000  # the largest multi-shot cameras give 400 million
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
@@ -155,10 +154,10 @@ def _tiff_exif(photo: Photo) -> Image.Exif:
     return exif
 
 
-def write_photo(path: Path, photo: Photo) -> None:
-    """Write atomically. Lossy formats get quality 95, and JPEG keeps full colour resolution."""
+def encode_photo(photo: Photo) -> bytes:
+    """Lossy formats get quality 95, and JPEG keeps full colour resolution."""
     kind, pixels = "JPEG" if photo.format == "MPO" else photo.format, photo.pixels
-    with atomic_write(path) as file:
+    with io.BytesIO() as file:
         if kind == "PNG":
             _write_png(file, photo)
         elif pixels.dtype == np.uint16 and pixels.ndim == 3:
@@ -174,6 +173,7 @@ def write_photo(path: Path, photo: Photo) -> None:
             }
             metadata = photo.metadata | ({"exif": _tiff_exif(photo)} if kind == "TIFF" else {})
             Image.fromarray(pixels).save(file, kind, **settings.get(kind, {}), **metadata)
+        return file.getvalue()
 
 
 def _write_png(file: BinaryIO, photo: Photo) -> None:

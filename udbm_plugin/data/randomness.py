@@ -1,4 +1,4 @@
-"""Random streams that depend only on what they are for, never on the worker, the rank or what ran before."""
+"""Choices that depend only on what they are for, never on the worker, the rank or what ran before."""
 
 import hashlib
 import random
@@ -21,3 +21,9 @@ def seed_global_generators(seed: int) -> None:
     random.seed(seed % 2**32)
     np.random.seed(seed % 2**32)
     torch.default_generator.manual_seed(seed % 2**32)
+
+
+def spread(count: int, limit: int | None) -> list[int]:
+    """At most `limit` evenly spaced indices below `count`."""
+    taken = count if limit is None else min(count, limit)
+    return [i * count // taken for i in range(taken)]

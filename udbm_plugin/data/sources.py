@@ -1,7 +1,9 @@
 """One set of images: real pairs, clean photos to degrade, or inputs without targets."""
 
+import hashlib
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,9 +13,10 @@ import torch
 from udbm_plugin.data.degradations import DEFAULT_SIGMAS, degrade
 from udbm_plugin.data.equalize import equalize_levels
 from udbm_plugin.data.images import decode
+from udbm_plugin.data.lmdb_check import require_current
 from udbm_plugin.data.pairing import pair_names, split_scenes
-from udbm_plugin.data.randomness import rng_for
-from udbm_plugin.data.stores import Location, Store
+from udbm_plugin.data.randomness import rng_for, spread
+from udbm_plugin.data.stores import LmdbStore, Location, Store
 from udbm_plugin.errors import UdbmError, some
 
 
@@ -36,20 +39,27 @@ class Pair(NamedTuple):
     lq: np.ndarray
     gt: np.ndarray | None
 
+    def digest(self) -> str:
+        """Of the pixels, so that it does not depend on the files' format."""
+        total = hashlib.sha256(repr(self.lq.shape).encode())
+        for image in self:
+            total.update(b"" if image is None else np.ascontiguousarray(image).data)
+        return total.hexdigest()[:16]
+
 
 class Names:
     """Strings in two arrays. A list's reference counts would make each forked worker copy it, page by page."""
 
     def __init__(self, names: list[str]) -> None:
         encoded = [os.fsencode(name) for name in names]
-        self._text = np.frombuffer(b"".join(encoded), np.uint8)
+        self.text = np.frombuffer(b"".join(encoded), np.uint8)
         self._starts = np.cumsum([0, *map(len, encoded)])
 
     def __len__(self) -> int:
         return len(self._starts) - 1
 
     def __getitem__(self, index: int) -> str:
-        return os.fsdecode(self._text[self._starts[index] : self._starts[index + 1]].tobytes())
+        return os.fsdecode(self.text[self._starts[index] : self._starts[index + 1]].tobytes())
 
 
 class Side:
@@ -65,9 +75,12 @@ class Side:
         return decode(self.store.read(self.names[index]), self.path(index))
 
 
-def _list(location: Location) -> tuple[Store, dict[str, str]]:
+def _list(location: Location, thorough: bool) -> tuple[Store, dict[str, str]]:
     store = location.open()
-    names = location.select(store.names())
+    listed = store.names()
+    if isinstance(store, LmdbStore) and location.folder != location.lmdb:
+        require_current(store, listed, location.folder, thorough)
+    names = location.select(listed)
     if not names:
         raise UdbmError(f"{location} holds no images. Put PNG, JPEG, TIFF, WebP or BMP files there, or fix the path.")
     return store, names
@@ -75,11 +88,14 @@ def _list(location: Location) -> tuple[Store, dict[str, str]]:
 
 class Source:
     def __init__(self, spec: SourceSpec, strict: bool = True) -> None:
-        """Index and pair the files. Unless `strict`, inputs that cannot be paired go to `problems` and are left out."""
+        """Index and pair the files.
+
+        `udbm data check` is not `strict`: inputs that cannot be paired go to `problems`, and LMDBs are compared whole.
+        """
         self.spec = spec
         self.problems: list[str] = []
         self.unused_targets = 0
-        store, names = _list(spec.locations[0])
+        store, names = _list(spec.locations[0], not strict)
         self.targets: Side | None = None
         if spec.lq is None or spec.gt is None:
             self.inputs = Side(store, list(names))
@@ -89,7 +105,7 @@ class Source:
         if spec.lq == spec.gt:
             target_store, (names, targets) = store, split_scenes(list(names), spec.lq)
         else:
-            target_store, targets = _list(spec.gt)
+            target_store, targets = _list(spec.gt, not strict)
         self.inputs, self.targets = Side(store, list(names)), Side(target_store, list(targets))
         pairing = pair_names(list(names.values()), list(targets.values()), spec.pair_by)
         self.rows = np.array(pairing.pairs, np.int64).reshape(-1, 2)
@@ -144,13 +160,17 @@ class Source:
             lq = equalize_levels(torch.from_numpy(lq).permute(2, 0, 1)).permute(1, 2, 0).numpy()
         return lq
 
-    def whole(self, index: int, seed: int = 0) -> Pair:
+    def fingerprint(self) -> str:
+        """Of the count, the names and a sample of the files. Moving the data or packing it changes nothing."""
+        total = hashlib.sha256(self.rows.tobytes())
+        for column, side in enumerate(filter(None, (self.inputs, self.targets))):
+            total.update(side.names.text.data)
+            for row in spread(len(self), 32):
+                with suppress(UdbmError):
+                    total.update(side.store.read(side.names[self.rows[row, column]]))
+        return f"{len(self):,} ({total.hexdigest()[:8]})"
+
+    def whole(self, index: int, seed: int = 0, stored: Pair | None = None) -> Pair:
         """A test pair. A synthetic input depends only on the seed and the photo's name."""
-        lq, gt = self.read(index)
+        lq, gt = stored or self.read(index)
         return Pair(self.prepare(lq, rng_for(seed, os.path.splitext(self.name(index))[0])), gt)
-
-
-def spread(count: int, limit: int | None) -> list[int]:
-    """At most `limit` evenly spaced indices below `count`."""
-    taken = count if limit is None else min(count, limit)
-    return [i * count // taken for i in range(taken)]

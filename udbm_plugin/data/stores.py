@@ -6,16 +6,21 @@ import re
 import threading
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import lmdb
 
 from udbm_plugin.data.images import is_hidden, list_images, read_file
 from udbm_plugin.errors import UdbmError
 
-LMDB_FORMAT = 1
+LMDB_FORMAT = 2
 META_FILE = "meta_info.txt"
 ORIGIN_FILE = "udbm.json"
 _META_LINE = re.compile(r"(.+) \(\d+, ?\d+, ?\d+\) \S+\s*")
+
+
+class DamagedLmdbError(UdbmError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -52,24 +57,45 @@ class LmdbStore:
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", Path(os.path.realpath(self.path)))
 
-    def origin(self) -> dict[str, object]:
+    def origin(self) -> dict[str, Any]:
         """What `udbm data lmdb` recorded about it. Empty for an LMDB that another tool made."""
         file = self.path / ORIGIN_FILE
-        return json.loads(file.read_bytes()) if file.exists() else {}
+        try:
+            origin = json.loads(file.read_bytes()) if file.exists() else {}
+            is_newer = origin.get("format", LMDB_FORMAT) > LMDB_FORMAT
+        except (OSError, ValueError, AttributeError, TypeError) as error:
+            raise self.damaged(f"{ORIGIN_FILE} cannot be read") from error
+        if is_newer:
+            raise UdbmError(f"{self.path} has format {origin['format']}. Upgrade udbm_plugin to read it.")
+        return origin
+
+    def damaged(self, cause: object) -> "DamagedLmdbError":
+        return DamagedLmdbError(f"{self.path} is damaged: {cause}. Build it again with `udbm data lmdb`.")
 
     def names(self) -> list[str]:
-        version = self.origin().get("format", LMDB_FORMAT)
-        if not isinstance(version, int) or version > LMDB_FORMAT:
-            raise UdbmError(f"{self.path} has format {version}. Upgrade udbm_plugin to read it.")
+        """This also checks that the files are whole: reading past the end of data.mdb would kill the process."""
+        origin, names = self.origin(), self.listed()
+        try:
+            info, pages = self._handle().info(), self._handle().stat()
+            size = (self.path / "data.mdb").stat().st_size
+        except (lmdb.Error, OSError) as error:
+            raise self.damaged(error) from error
+        if size < (info["last_pgno"] + 1) * pages["psize"]:
+            raise self.damaged("data.mdb is truncated")
+        if origin and len(names) != pages["entries"]:
+            raise self.damaged(f"{META_FILE} lists {len(names):,} of its {pages['entries']:,} images")
+        return names
+
+    def listed(self) -> list[str]:
         meta = self.path / META_FILE
         if not meta.is_file():
-            raise UdbmError(f"{meta} is missing. Build the LMDB again with `udbm data lmdb`.")
+            raise self.damaged(f"{META_FILE} is missing")
         names = []
         for number, line in enumerate(meta.read_text("utf-8-sig", "surrogateescape").split("\n"), 1):
             if match := _META_LINE.fullmatch(line):
                 names.append(match[1])
             elif line.strip():
-                raise UdbmError(f"Line {number} of {meta} is not 'name.png (h,w,c) level'. Build the LMDB again.")
+                raise self.damaged(f"line {number} of {META_FILE} is not 'name.png (h,w,c) level'")
         return sorted(name for name in set(names) if not any(map(is_hidden, name.split("/"))))
 
     def read(self, name: str) -> bytes:
@@ -78,9 +104,9 @@ class LmdbStore:
                 # Files that differ only in their extension are stored under their whole names.
                 data = transaction.get(lmdb_key(name)) or transaction.get(lmdb_key(os.path.splitext(name)[0]))
         except lmdb.Error as error:
-            raise UdbmError(f"Cannot read {self.path}: {error}. Build it again with `udbm data lmdb`.") from error
+            raise self.damaged(error) from error
         if data is None:
-            raise UdbmError(f"{self.path} lists {name} but does not hold it. Build it again with `udbm data lmdb`.")
+            raise self.damaged(f"it lists {name} but does not hold it")
         return bytes(data)
 
     def _handle(self) -> lmdb.Environment:
@@ -115,7 +141,7 @@ class Location:
 
     def exists(self) -> bool:
         """Whether the user has this data in either form."""
-        return self.folder.is_dir() or (self.lmdb is not None and self.lmdb.is_dir())
+        return os.path.isdir(self.folder) or (self.lmdb is not None and os.path.isdir(self.lmdb))
 
     def require(self) -> None:
         if not self.exists():

@@ -8,7 +8,8 @@ import numpy as np
 from tqdm import tqdm
 
 from udbm_plugin.data.parallel import in_order
-from udbm_plugin.data.sources import Source, SourceSpec, spread
+from udbm_plugin.data.randomness import spread
+from udbm_plugin.data.sources import Source, SourceSpec
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.evaluation.pictures import shrink
 

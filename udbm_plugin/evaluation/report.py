@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from html import escape
@@ -10,11 +11,11 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from udbm_plugin.data.images import encode, read_image
-from udbm_plugin.data.sources import spread
+from udbm_plugin.data.randomness import spread
 from udbm_plugin.errors import UdbmError, some
 from udbm_plugin.evaluation import tables
 from udbm_plugin.evaluation.pictures import error_map
-from udbm_plugin.evaluation.scores import SCORES_FILE, RunScores, SetScores, read_scores
+from udbm_plugin.evaluation.scores import SCORES_FILE, ImageScores, RunScores, SetScores, read_scores
 from udbm_plugin.files import write_text
 
 SAMPLES_PER_SET = 3
@@ -38,6 +39,26 @@ def sample_path(folder: Path, set_name: str, index: int, role: str) -> Path:
     return folder / "samples" / set_name / f"{index}_{role}.png"
 
 
+def _difference(first: SetScores, second: SetScores) -> str | None:
+    """Why these are not scores of the same images."""
+    ours, theirs = ({image.name: image for image in scores.images} for scores in (first, second))
+    if names := sorted(ours.keys() ^ theirs.keys()):
+        return f"only one has {some(names, 3)}"
+    if first.recipe != second.recipe:
+        return f"{first.recipe} against {second.recipe}"
+
+    def differ(a: ImageScores, b: ImageScores) -> bool:
+        if a.digest and b.digest and "degrade" not in first.recipe:
+            return a.digest != b.digest
+        # Format 1 has no digests, and those of a synthetic set do not cover its inputs. The inputs' scores do.
+        shared = a.input.keys() & b.input.keys() if first.equalized == second.equalized else ()
+        same_scores = all(math.isclose(a.input[key], b.input[key], rel_tol=2e-3, abs_tol=1e-3) for key in shared)
+        return not same_scores or bool(a.digest and b.digest and a.digest != b.digest)
+
+    names = [name for name in ours if differ(ours[name], theirs[name])]
+    return f"other pictures are named {some(names, 3)}" if names else None
+
+
 def _align(runs: list[RunScores]) -> list[RunScores]:
     """Give every run the same list of sets, and refuse scores that cannot be compared."""
     first: dict[str, tuple[RunScores, SetScores]] = {}
@@ -51,9 +72,7 @@ def _align(runs: list[RunScores]) -> list[RunScores]:
             if scores.name not in first or first[scores.name][1].missing:
                 first[scores.name] = run, scores
             owner, other = first[scores.name]
-            names = sorted({image.name for image in scores.images} ^ {image.name for image in other.images})
-            if not scores.missing and (names or scores.recipe != other.recipe):
-                difference = f"only one has {some(names, 3)}" if names else f"{other.recipe} against {scores.recipe}"
+            if not scores.missing and (difference := _difference(other, scores)):
                 raise UdbmError(
                     f"{owner.name} and {run.name} were scored on different versions of {scores.name}: {difference}. "
                     "Score them on the same data."

@@ -1,6 +1,5 @@
 """Our metrics in BasicSR's calling convention: `img` and `img2` are uint8 BGR arrays."""
 
-import difflib
 import inspect
 import math
 import threading
@@ -14,10 +13,10 @@ import torch
 
 from udbm_plugin.config.schema import Metric
 from udbm_plugin.data.images import to_tensor
-from udbm_plugin.errors import UdbmError
+from udbm_plugin.errors import UdbmError, suggest
 from udbm_plugin.evaluation import metrics
 from udbm_plugin.registries import registered
-from udbm_plugin.signatures import defaults
+from udbm_plugin.signatures import defaults, require_arguments
 
 _NIQE_BLOCK = 96
 _pyiqa_lock = threading.Lock()
@@ -87,9 +86,14 @@ class Scorer:
                 self.needs_target.add(name)
             if metric.better == "lower" or "niqe" in metric.type:
                 self.lower_is_better.add(name)
-            for key in metric.arguments.keys() - signature.parameters.keys():  # BasicSR's metrics swallow any key
-                if near := difflib.get_close_matches(key, signature.parameters, n=1, cutoff=0.8):
-                    raise UdbmError(f"val.metrics.{name}: unknown key '{key}'. Did you mean '{near[0]}'?")
+            arguments = {key: value for key, value in metric.arguments.items() if key != "better"}
+            try:
+                require_arguments(self.functions[name], arguments)
+                if self.functions[name].__module__.startswith("basicsr.metrics"):  # these swallow any key
+                    for key in arguments.keys() - signature.parameters.keys():
+                        raise UdbmError(f"unknown key '{key}'. {suggest(key, signature.parameters)}")
+            except UdbmError as error:
+                raise UdbmError(f"val.metrics.{name}: {error}") from error
             try:
                 self.functions[name](**self._arguments(name, *trial))
             except (TypeError, ValueError, AssertionError) as error:

@@ -14,7 +14,7 @@ from udbm_plugin import __version__
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.files import write_text
 
-FORMAT = 1
+FORMAT = 2
 SCORES_FILE = "scores.json"
 Side = Literal["output", "input"]
 
@@ -25,6 +25,8 @@ class _Record(BaseModel):
 
 class ImageScores(_Record):
     name: str
+    digest: str = ""
+    """Of the stored input's and target's pixels. Format 1 has none."""
     output: dict[str, float]
     input: dict[str, float]
 

@@ -1,7 +1,7 @@
 """Score tables, and their text, Markdown, LaTeX and CSV forms."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from udbm_plugin.evaluation.scores import Row, RunScores, SetScores, Side, csv_text, rows
@@ -19,6 +19,8 @@ class Table:
     header: list[str]
     lines: list[tuple[Row, list[Cell]]]
     notes: list[str]
+    differences: Sequence[str] = ()
+    """Those of the notes that say how the runs differ."""
 
     def strings(self, escape: Callable[[str], str] = str, bold: str = "{}") -> list[list[str]]:
         body = (
@@ -64,7 +66,7 @@ def run_table(sets: Sequence[SetScores], metrics: Sequence[str]) -> Table:
 
 
 def comparison_table(runs: Sequence[RunScores]) -> Table:
-    """Runs that list the same sets and metrics, side by side. The input's score comes from the first that has it."""
+    """Runs that list the same sets and metrics, side by side. The input is unequalised if any run's is."""
     lines = []
     for same in zip(*(rows(run.sets) for run in runs), strict=True):
         cells = []
@@ -72,12 +74,44 @@ def comparison_table(runs: Sequence[RunScores]) -> Table:
             outputs = [_cell(row, metric, "output") for row in same]
             values = [cell.value for cell in outputs if cell.value is not None]
             best = (min if settings.get("better") == "lower" else max)(values) if len(values) > 1 else None
-            cells.append(_cell(next((row for row in same if not row.missing), same[0]), metric, "input"))
+            plainest = min(same, key=lambda row: (bool(row.missing), sum(scores.equalized for scores in row.sets)))
+            cells.append(_cell(plainest, metric, "input"))
             cells += [Cell(cell.value, cell.text, best is not None and cell.value == best) for cell in outputs]
         lines.append((same[0], cells))
     header = ["set", *(f"{name} {metric}" for metric in runs[0].metrics for name in ("input", *(r.name for r in runs)))]
     notes = [_EQUALIZED] * any("*" in cell.text for _, cells in lines for cell in cells)
-    return Table(header, lines, notes + [note for run in runs for note in _notes(run.sets, f" from {run.name}")])
+    notes += [note for run in runs for note in _notes(run.sets, f" from {run.name}")]
+    differences = list(_differences(runs))
+    return Table(header, lines, differences + notes, differences)
+
+
+def _differences(runs: Sequence[RunScores]) -> Iterator[str]:
+    """All that sets the runs apart, other than their weights."""
+    settings = [
+        {
+            **run.sampling,
+            "using raw weights, not the EMA": run.weights.get("key") == "params",
+            "using the estimator alone": run.weights.get("stage") in ("estimator", "cap"),
+        }
+        for run in runs
+    ]
+    for key in dict.fromkeys(key for found in settings for key in found):
+        values = [found.get(key, "not set") for found in settings]
+        if any(value != values[0] for value in values):
+            each = (f"{value} for {run.name}" for run, value in zip(runs, values, strict=True))
+            yield f"The runs differ in {key}: {', '.join(each)}."
+    for same in zip(*(run.sets for run in runs), strict=True):
+        present = [(run.name, scores) for run, scores in zip(runs, same, strict=True) if not scores.missing]
+        kinds = {scores.equalized: scores for _, scores in present}
+        if len(kinds) == 2:
+            names = ", ".join(name for name, scores in present if scores.equalized)
+            effects = [
+                f"{metric} from {before:.4g} to {after:.4g}"
+                for metric in runs[0].metrics
+                if (before := kinds[False].mean(metric, "input")) and (after := kinds[True].mean(metric, "input"))
+            ]
+            effect = f" That alone takes the input's {', and '.join(effects)}." if effects else ""
+            yield f"{same[0].name} was equalised only for {names}.{effect}"
 
 
 def align(lines: Sequence[Sequence[str]]) -> str:
@@ -129,7 +163,8 @@ def as_csv(table: Table) -> str:
             row.label,
             *(cell.text if cell.value is None else cell.value for cell in cells),
             any("*" in cell.text for cell in cells),
+            " ".join(table.differences),
         ]
         for row, cells in table.lines
     )
-    return csv_text([[*table.header, "input equalized"], *body])
+    return csv_text([[*table.header, "input equalized", "how the runs differ"], *body])

@@ -15,7 +15,8 @@ from udbm_plugin.config.schema import Options
 from udbm_plugin.data.dataset import AiODataset
 from udbm_plugin.data.images import png_names, to_array, write_image
 from udbm_plugin.data.parallel import helpers, in_order
-from udbm_plugin.data.sources import spread
+from udbm_plugin.data.randomness import spread
+from udbm_plugin.data.sources import Pair
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.evaluation import pictures
 from udbm_plugin.evaluation.report import SAMPLE_SIZE, SAMPLES_PER_SET, sample_path
@@ -56,6 +57,8 @@ class Validator:
         self.absent = {entry.name for entry in options.scored_sets.values() if entry.absent}
         self.scores: dict[str, SetScores] = {}
         """Of the sets that have been scored with the current weights."""
+        self.lost: dict[str, int] = {}
+        """How many images of each set could not be scored."""
 
     def all_sets(self) -> list[SetScores] | None:
         """The scores of each set in the options, as soon as all are there."""
@@ -65,10 +68,10 @@ class Validator:
         missing = [SetScores(name=e.name, task=e.task or e.name, missing=True) for e in entries]
         return [self.scores.pop(blank.name, blank) for blank in missing]
 
-    def _fail(self, message: str) -> None:
+    def _fail(self, message: str, what: str = "this image") -> None:
         if self.strict:
             raise UdbmError(message)
-        logger.error(f"Validation goes on without this image. {message}")
+        logger.error(f"Validation goes on without {what}. {message}")
 
     def score(
         self, dataset: Any, model: Model, label: str | None, stopping: Callable[[], bool]
@@ -118,7 +121,10 @@ class Validator:
             name = done.item.get("name") or _stock_name(entry, done.item["lq_path"])
             if label:
                 stem = os.path.splitext(files[done.position] if files else name)[0]
-                write_image(self.folder / "visualization" / result.name / f"{stem}_{label}.png", output)
+                try:
+                    write_image(self.folder / "visualization" / result.name / f"{stem}_{label}.png", output)
+                except UdbmError as error:
+                    self._fail(str(error), "saving this image")
             for role, image in {"input": lq, "result": output, "target": gt}.items():
                 if done.position in samples and image is not None:
                     crop = pictures.centre_crop(image, SAMPLE_SIZE)
@@ -128,9 +134,11 @@ class Validator:
             except UdbmError as error:
                 self._fail(f"{done.item['lq_path']}: {error}")
                 return None
-            return done.position, ImageScores(
-                name=name.encode(errors="backslashreplace").decode(), output=after, input=before
+            name, digest = (
+                name.encode(errors="backslashreplace").decode(),
+                done.item.get("digest") or Pair(lq, gt).digest(),
             )
+            return done.position, ImageScores(name=name, digest=digest, output=after, input=before)
 
         # Threads read ahead of the network and score behind it, so that a GPU does not wait for them.
         measured = in_order(measure, restore(), helpers(model.device.type, 4))
@@ -146,7 +154,7 @@ class Validator:
             result.recipe = {
                 k: v for k, v in {"degrade": spec.degrade, "gt_border": spec.gt_border, **noise}.items() if v
             }
-        self.scores[result.name] = result
+        self.scores[result.name], self.lost[result.name] = result, len(positions) - len(result.images)
         return result, picture
 
 

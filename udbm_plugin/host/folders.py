@@ -5,11 +5,10 @@ import shutil
 from pathlib import Path
 
 import yaml
-from basicsr.utils import mkdir_and_rename
 
 from udbm_plugin.data.options import OurSet
 from udbm_plugin.errors import UdbmError
-from udbm_plugin.files import write_text
+from udbm_plugin.files import archive, write_text
 from udbm_plugin.sections import Opt
 
 
@@ -18,22 +17,21 @@ def start_afresh(opt: Opt) -> None:
     paths, root = opt["path"], Path(opt["path"]["log"])
     inputs = [Path(value).resolve() for key, value in paths.items() if "pretrain_network" in key and value]
     kept = [path.relative_to(root.resolve()) for path in inputs if path.is_relative_to(root.resolve())]
-    before = set(root.parent.iterdir()) if root.exists() else set()
     try:
-        mkdir_and_rename(str(root))
-        for key in ("models", "training_states") if opt["is_train"] else ():
-            Path(paths[key]).mkdir()
+        earlier = archive(root)
+        for folder in (paths["models"], paths["training_states"]) if opt["is_train"] else (root,):
+            Path(folder).mkdir(parents=True)
     except OSError as error:
         key = "experiments_root" if opt["is_train"] else "results_root"
         raise UdbmError(f"Cannot create {root}: {error.strerror}. Set path.{key}.") from error
     for relative in kept:
-        archive = next(p for p in set(root.parent.iterdir()) - before if p.name.startswith(root.name))
+        assert earlier is not None
         (root / relative).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(archive / relative, root / relative)
+        shutil.copy2(earlier / relative, root / relative)
 
 
-def save_options(opt: Opt, file: Path) -> None:
-    """With the bases and the overrides applied, so that the copy repeats the run."""
+def save_options(opt: Opt, file: Path, start: int) -> None:
+    """With the bases and the overrides applied, so that it repeats the run. A copy that differs is kept."""
     target = Path(opt["path"]["log"], file.name)
     if target.exists() and target.resolve() == file.resolve():
         return
@@ -41,4 +39,10 @@ def save_options(opt: Opt, file: Path) -> None:
     for (name, entry), key in itertools.product(options["datasets"].items(), ("data_root", "io_backend")):
         if isinstance(opt.section.datasets[name], OurSet) and entry[key] == options[key]:
             del entry[key]  # inherited, so it follows the top level
-    write_text(target, yaml.safe_dump(options, sort_keys=False, allow_unicode=True))
+    text, earlier = (
+        yaml.safe_dump(options, sort_keys=False, allow_unicode=True),
+        target.with_suffix(f".until_{start}.yml"),
+    )
+    if target.exists() and target.read_text("utf-8", "replace") != text and not earlier.exists():
+        target.rename(earlier)
+    write_text(target, text)

@@ -21,8 +21,7 @@ class BetweenSteps:
             if model.resumed is not None and model.iteration % model.opt["val"]["val_freq"] == 0:
                 self._validate_once()  # the last process may not have finished it
             model.progress.reset()
-            for iteration, batch in enumerate(self.batches, model.iteration + 1):
-                model.stop_if_asked()
+            for iteration, batch in enumerate(self._batches(), model.iteration + 1):
                 yield batch
                 if model.progress.iteration != iteration:
                     raise UdbmError(
@@ -34,7 +33,21 @@ class BetweenSteps:
             self._validate_once()
         self.val_loaders.clear()  # train.py would validate the last iteration again
 
+    def _batches(self) -> Iterator[dict[str, Any]]:
+        """Before each step, the ranks agree on whether to go on. If one has no batch, all save and stop."""
+        batches = iter(self.batches)
+        while True:
+            failure = None
+            try:
+                batch = next(batches)
+            except StopIteration:
+                return
+            except Exception as error:
+                failure = error
+            self.model.stop_if_asked(failure)
+            yield batch
+
     def _validate_once(self) -> None:
         model = self.model
-        for loader in self.val_loaders if model.validated != model.iteration else ():
+        for loader in self.val_loaders if model.keeper.validated != model.iteration else ():
             model.validation(loader, model.iteration, self.board, model.opt["val"]["save_img"])

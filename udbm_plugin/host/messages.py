@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from logging.handlers import BufferingHandler
@@ -11,6 +11,7 @@ from typing import Any
 from udbm_plugin.errors import UdbmError
 
 logger = logging.getLogger("basicsr")
+_before_exit: list[Callable[[BaseException], None]] = []
 
 
 @cache
@@ -19,6 +20,8 @@ def print_errors_plainly() -> None:
     previous = sys.excepthook
 
     def report(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+        for action in _before_exit:
+            action(error)
         if not isinstance(error, UdbmError):
             previous(kind, error, traceback)
         elif logger.handlers:
@@ -27,6 +30,16 @@ def print_errors_plainly() -> None:
             print(f"Error: {error}", file=sys.stderr)
 
     sys.excepthook = report
+
+
+@contextmanager
+def before_exit(action: Callable[[BaseException], None]) -> Iterator[None]:
+    """Have `action` see an error that nothing has caught."""
+    _before_exit.append(action)
+    try:
+        yield
+    finally:
+        _before_exit.remove(action)
 
 
 @contextmanager

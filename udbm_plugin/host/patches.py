@@ -8,7 +8,9 @@ script's other functions are replaced by ones that hand back the results, in wha
 import argparse
 import functools
 import sys
+import weakref
 from collections.abc import Callable, Container
+from contextlib import ExitStack
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -21,8 +23,9 @@ from udbm_plugin.extensions import load_extensions
 from udbm_plugin.host import messages
 from udbm_plugin.host.preparation import Run, parse
 from udbm_plugin.registries import registry
+from udbm_plugin.sections import Opt
 
-_replaced: list[tuple[dict[str, Any], dict[str, Any]]] = []  # a script's globals, and its own functions
+_endings: list[ExitStack] = []
 
 
 def open_registry(known: Any, *ours: Any) -> None:
@@ -56,9 +59,7 @@ def wrap_parse_options() -> None:
 
     @functools.wraps(stock)
     def parse_options(root_path: str, is_train: bool = True) -> Any:
-        while _replaced:  # by an earlier run in this process
-            namespace, originals = _replaced.pop()
-            namespace.update(originals)
+        end_run()
         messages.print_errors_plainly()
         args = _our_arguments()
         if args is None:
@@ -66,13 +67,7 @@ def wrap_parse_options() -> None:
         caller = sys._getframe(1)
         if not _is_basicsr_script(caller):
             return parse(args, Path(root_path), is_train)[0], args
-        _require(caller.f_code.co_filename, _TRAIN if is_train else _TEST, caller.f_code.co_names)
-        originals = {name: caller.f_globals[name] for name in (_TRAIN if is_train else _TEST)}
-        run = Run(args, Path(root_path), is_train, originals)
-        # These go into the script's own globals, since it may be running as `__main__`.
-        _replaced.append((caller.f_globals, originals))
-        caller.f_globals.update({name: fix for name, fix in _fixes(run).items() if name in originals})
-        return run.script_opt, args
+        return _take_over(caller, args, Path(root_path), is_train), args
 
     for module in ("basicsr", "basicsr.utils.options", "basicsr.train", "basicsr.test"):
         if getattr(sys.modules.get(module), "parse_options", None) is stock:
@@ -82,6 +77,30 @@ def wrap_parse_options() -> None:
 _TEST = ["make_exp_dirs", "build_dataset", "build_model"]
 _TRAIN = ["load_resume_state", "make_exp_dirs", "mkdir_and_rename", "copy_opt_file", "init_tb_loggers"]
 _TRAIN += ["create_train_val_dataloader", "build_model", "MessageLogger"]
+
+
+def _take_over(script: FrameType, args: argparse.Namespace, root: Path, is_train: bool) -> Opt:
+    """Prepare the run, and patch the script's own globals, since it may be running as `__main__`."""
+    names = _TRAIN if is_train else _TEST
+    _require(script.f_code.co_filename, names, script.f_code.co_names)
+    originals = {name: script.f_globals[name] for name in names}
+    with ExitStack() as stack:
+        run = Run(args, root, is_train, originals, stack)
+        run.ending = ending = stack.pop_all()
+    ending.callback(script.f_globals.update, originals)
+    script.f_globals.update({name: fix for name, fix in _fixes(run).items() if name in names})
+    ending.enter_context(messages.before_exit(run.save_after))
+    _endings.append(ending)
+    # The script has no hook for its end, but it holds this copy until then.
+    opt = Opt(run.opt.section, run.script_opt)
+    weakref.finalize(opt, ending.close)
+    return opt
+
+
+def end_run() -> None:
+    """Give up the last run's folder, and undo its patches."""
+    while _endings:
+        _endings.pop().close()
 
 
 def _fixes(run: Run) -> dict[str, Callable[..., Any]]:
@@ -96,7 +115,7 @@ def _fixes(run: Run) -> dict[str, Callable[..., Any]]:
         "mkdir_and_rename": done,
         # Its copy would lack the base files and the overrides.
         "copy_opt_file": done,
-        # Under `python -m`, it would write into site-packages.
+        # A full disk would end the run, its wandb call is outdated, and under `python -m` it writes into site-packages.
         "init_tb_loggers": lambda opt: run.board,
         # It replays the epoch on resuming, repeats its workers' seeds, cannot hold a task ratio, can run out of epochs
         # early, and hangs on `prefetch_mode: cpu` with persistent workers.

@@ -1,8 +1,9 @@
 """A run of train.py or test.py. All that can fail before the first iteration comes before any folder is touched."""
 
 import argparse
-import atexit
 import logging
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,19 +11,22 @@ from typing import Any
 import torch
 from basicsr.data import build_dataloader, build_dataset
 from basicsr.models import build_model
-from basicsr.utils import check_resume, mkdir_and_rename, set_random_seed
+from basicsr.utils import check_resume, set_random_seed
 
-from udbm_plugin import distributed
+from udbm_plugin import distributed, locks
 from udbm_plugin.config.loading import load_options
 from udbm_plugin.config.opt import count_gpus, make_opt, run_folder
 from udbm_plugin.config.schema import Options
 from udbm_plugin.data.dataset import AiODataset
 from udbm_plugin.data.loader import Batches, TrainLoader
 from udbm_plugin.errors import UdbmError
-from udbm_plugin.host import folders, messages
+from udbm_plugin.files import archive
+from udbm_plugin.host import folders, history, messages
+from udbm_plugin.host.idle_keys import idle_keys, require_read
 from udbm_plugin.host.loop import BetweenSteps
 from udbm_plugin.registries import require_registered
 from udbm_plugin.sections import Opt
+from udbm_plugin.training.board import Board, start_wandb
 from udbm_plugin.training.log import TrainingLog
 from udbm_plugin.training.states import Resumption, RunFolder, find_resumption
 
@@ -34,7 +38,9 @@ def _home(root: Path) -> Path:
     return Path.cwd() if root.name in ("site-packages", "dist-packages") else root
 
 
-def parse(args: argparse.Namespace, root: Path, is_train: bool) -> tuple[Opt, Resumption | None]:
+def parse(
+    args: argparse.Namespace, root: Path, is_train: bool, claim: Callable[[Path], None] | None = None
+) -> tuple[Opt, Resumption | None]:
     """Read the options, join the other ranks, find the state to resume from, and seed."""
     options = load_options(Path(args.opt), args.force_yml, is_train, _home(root))
     if args.debug and not options.name.startswith("debug"):
@@ -45,6 +51,8 @@ def parse(args: argparse.Namespace, root: Path, is_train: bool) -> tuple[Opt, Re
         logger.warning(f"num_gpu is {options.num_gpu}, but torch finds no GPU. Running on the CPU.")
     elif ours and gpus > 1 and not distributed.started():
         logger.warning(f"Using one of {gpus} GPUs. For all, start with torchrun and --launcher pytorch.")
+    if claim is not None and folder.exists():  # before its checkpoints are read
+        claim(folder)
     given = dict(options.path).get("resume_state")
     resumed = find_resumption(RunFolder(folder), given, args.auto_resume, ours) if is_train else None
     opt = make_opt(options, folder, is_train, *((resumed.path, resumed.state.get("seed")) if resumed else ()))
@@ -53,12 +61,14 @@ def parse(args: argparse.Namespace, root: Path, is_train: bool) -> tuple[Opt, Re
 
 
 class Run:
-    def __init__(self, args: argparse.Namespace, root: Path, is_train: bool, stock: dict[str, Any]) -> None:
-        """`stock` holds the script's own functions."""
-        self.stock = stock
+    def __init__(
+        self, args: argparse.Namespace, root: Path, is_train: bool, stock: dict[str, Any], ending: ExitStack
+    ) -> None:
+        """`stock` holds the script's own functions. `ending` is closed when the script ends."""
+        self.stock, self.ending = stock, ending
         self.model: Any = None
         with messages.held_back() as self.early_lines:
-            self.opt, self.resumed = parse(args, root, is_train)
+            self.opt, self.resumed = parse(args, root, is_train, self._claim)
             self.folder = RunFolder(Path(self.opt["path"]["log"]))
             self.start = self.resumed.state["iter"] if self.resumed else 0
             require_registered("model", self.opt["model_type"])
@@ -66,13 +76,22 @@ class Run:
                 self._build_our_model()
             if is_train:
                 self.train_loader = self._build_train_loader()
+                self.trains = self.start < int(self.opt["train"]["total_iter"])
+                past = history.read(self.resumed.folder.root, self.start) if self.resumed else []
+                now = history.recipe(self.opt, self.train_loader.dataset, getattr(self.model, "dtype", torch.float32))
+                self.history = history.extended(past, self.start, now, self.trains)
             self.sets = self._build_scored_sets()
+            for line in idle_keys(self.opt, self.model):
+                logger.warning(line)
         runs, home = self.folder.root.parent, _home(root)
-        self.board_root = home if runs == home / "experiments" else runs
+        self.board_folder = (home if runs == home / "experiments" else runs) / "tb_logger" / self.opt["name"]
         distributed.gather(None)  # every rank has read its inputs before the first one renames a folder
-        if distributed.rank() == 0:
-            self._make_folders(Path(args.opt))
-        distributed.gather(None)
+        self._claim(self.folder.root)
+        distributed.on_first_rank(lambda: self._make_folders(Path(args.opt)))
+
+    def _claim(self, folder: Path) -> None:
+        distributed.on_first_rank(lambda: locks.claim(folder))
+        self.ending.callback(locks.release, folder)
 
     def _build_our_model(self) -> None:
         self.model = model = build_model(self.opt)
@@ -84,7 +103,7 @@ class Run:
 
     def _build_dataset(self, key: str) -> Any:
         entry = self.opt["datasets"][key]
-        require_registered("dataset", entry["type"])
+        require_read(key, self.opt)
         try:
             dataset = build_dataset(entry)
         except (OSError, AssertionError, KeyError) as error:  # from a dataset of BasicSR's
@@ -133,10 +152,12 @@ class Run:
             self.folder.tidy(self.start)
         else:
             folders.start_afresh(self.opt)
-            if self.opt["is_train"] and (board := self.board_root / "tb_logger" / self.opt["name"]).exists():
-                mkdir_and_rename(str(board))
-        if self.opt["is_train"]:
-            folders.save_options(self.opt, options_file)
+            if self.opt["is_train"]:
+                archive(self.board_folder)
+        if self.opt["is_train"] and self.history:
+            history.write(self.folder.root, self.history)
+        if self.opt["is_train"] and self.trains:
+            folders.save_options(self.opt, options_file, self.start)
 
     # What the script asks for
 
@@ -159,10 +180,24 @@ class Run:
 
     @cached_property
     def board(self) -> Any:
-        board = self.stock["init_tb_loggers"]({**self.script_opt, "root_path": str(self.board_root)})
-        if board is not None:
-            atexit.register(board.close)  # also when a signal or an error ends the run
+        settings = self.opt["logger"]
+        if not settings.get("use_tb_logger") or "debug" in self.opt["name"] or distributed.rank() > 0:
+            return None
+        if (settings.get("wandb") or {}).get("project"):
+            start_wandb(self.script_opt)
+        board = Board(self.board_folder)
+        self.ending.callback(board.close)  # also when a signal or an error ends the run
         return board
+
+    def save_after(self, error: BaseException) -> None:
+        """The script is about to end on this error."""
+        if self.model is not None and self.opt["is_train"] and isinstance(error, Exception):
+            try:
+                if self.model.progress.iteration > self.model.keeper.saved:
+                    self.model.save_last_step()
+            except Exception as failure:
+                if str(failure) != str(error):
+                    logger.error(f"The steps since the last checkpoint could not be saved. {failure}")
 
     def loaders(self) -> tuple[Any, ...]:
         """The training loader and its sampler, the validation loaders, the last epoch and the last iteration."""

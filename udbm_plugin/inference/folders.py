@@ -4,21 +4,21 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from udbm_plugin.data.equalize import Verdict
 from udbm_plugin.data.images import SUFFIXES, list_images
 from udbm_plugin.data.parallel import helpers, in_order
-from udbm_plugin.data.photos import Photo, read_photo, write_photo
+from udbm_plugin.data.photos import Photo, encode_photo, read_photo
 from udbm_plugin.errors import UdbmError
-from udbm_plugin.files import write_text
 from udbm_plugin.hardware import free_memory
 from udbm_plugin.inference.restorer import Restoration, Restorer, Settings
+from udbm_plugin.inference.results import LIST, Origin, Results, digest
 
 # Photos that we cannot read. They are reported, where other clutter is passed over.
 _UNSUPPORTED = (".gif", ".heic", ".heif", ".avif", ".jxl")
-_MARK = ".udbm_results"
 
 Extra = Callable[[np.ndarray, Restoration], np.ndarray]
 """Draws a further picture from a photo's pixels and its restoration."""
@@ -28,6 +28,7 @@ Extra = Callable[[np.ndarray, Restoration], np.ndarray]
 class Job:
     source: Path
     result: Path
+    problem: str | None = None
 
     def extra(self, name: str) -> Path:
         return self.result.with_name(f"{self.result.name}.{name}.png")
@@ -37,52 +38,93 @@ class Outcome(NamedTuple):
     job: Job
     error: str | None = None
     skipped: bool = False
-    equalized: bool = False
+    verdict: Verdict | None = None
 
 
-def plan(inputs: Sequence[Path], output: Path, as_png: bool = False, extras: Sequence[str] = ()) -> list[Job]:
-    """One folder's content is mirrored into `output`. With several inputs, each keeps its name there."""
-    if output.exists() and not output.is_dir():
+def _photos_in(folder: Path, output: Path) -> tuple[list[str], int]:
+    """The names of the inputs, and how many earlier results are passed over.
+
+    A folder of nothing but results is taken as it is, since the user must mean those.
+    """
+    names, results = list_images(folder, SUFFIXES + _UNSUPPORTED, tolerant=True), Results()
+    inputs = [name for name in names if not results.origins(folder / name)] or names
+    top, inner = (Path(os.path.realpath(path)) for path in (folder, output))
+    if top in inner.parents:
+        inside = inner.relative_to(top).as_posix() + "/"
+        if any(name.startswith(inside) for name in inputs) and not (output / LIST).exists():
+            raise UdbmError(f"{output} holds photos that are inputs too. Choose another output folder.")
+        inputs = [name for name in inputs if not name.startswith(inside)]
+    return inputs, len(names) - len(inputs)
+
+
+def plan(
+    inputs: Sequence[Path], output: Path, as_png: bool = False, extras: Sequence[str] = ()
+) -> tuple[list[Job], int]:
+    """One folder's content is mirrored into `output`. With several inputs, each keeps its name there.
+
+    Also returns how many earlier results are among the inputs, and are passed over.
+    """
+    if os.path.exists(output) and not output.is_dir():
         raise UdbmError(f"{output} is a file. Give a folder for the results.")
     found: dict[str, Path] = {}
-    nested = False
+    passed_over = 0
     for given in inputs:
-        if given.is_dir():
+        if os.path.isdir(given):
             prefix = f"{Path(os.path.abspath(given)).name}/" if len(inputs) > 1 else ""
-            names = list_images(given, SUFFIXES + _UNSUPPORTED)
-            if given.resolve() in output.resolve().parents:  # earlier results are not inputs
-                inside = output.resolve().relative_to(given.resolve()).as_posix() + "/"
-                if any(name.startswith(inside) for name in names) and not (output / _MARK).exists():
-                    raise UdbmError(f"{output} holds photos that are inputs too. Choose another output folder.")
-                names, nested = [name for name in names if not name.startswith(inside)], True
-            entries = {prefix + name: given / name for name in names}
-        elif given.exists():
+            names, earlier = _photos_in(given, output)
+            entries, passed_over = {prefix + name: given / name for name in names}, passed_over + earlier
+        elif os.path.lexists(given):
             entries = {given.name: given}
         else:
             raise UdbmError(f"{given} does not exist. Check the path.")
         for name, source in entries.items():
-            if found.setdefault(name, source) != source and found[name].resolve() != source.resolve():
+            if found.setdefault(name, source) != source and os.path.realpath(found[name]) != os.path.realpath(source):
                 raise UdbmError(
                     f"{found[name]} and {source} would both become {output / name}. Give their folders instead."
                 )
     if not found:
         raise UdbmError(f"There are no JPEG, PNG, TIFF, WebP or BMP files in {', '.join(map(str, inputs))}.")
-    names = [name + ".png" * (as_png and not name.lower().endswith(".png")) for name in found]
-    jobs = [Job(source, output / name) for source, name in zip(found.values(), names, strict=True)]
-    sources, written = {job.source.resolve() for job in jobs}, set()
-    for path in (path for job in jobs for path in (job.result, *map(job.extra, extras))):
-        if path.resolve() in sources:
-            raise UdbmError(f"A result would overwrite the input {path}. Choose another output folder.")
-        if path in written:
-            raise UdbmError(f"Two pictures would be written to {path}. Rename the input of that name.")
-        written.add(path)
-    if nested:
-        write_text(output / _MARK, "udbm restore takes the photos in this folder for its own results.\n")
-    return jobs
+    sources, taken, jobs = set(map(os.path.realpath, found.values())), set[Path](), []
+    for name, source in found.items():
+        job = Job(source, output / (name + ".png" * (as_png and not name.lower().endswith(".png"))))
+        for path in (job.result, *map(job.extra, extras)):
+            if os.path.realpath(path) in sources:
+                job = replace(job, problem=f"A result would overwrite the input {path}. Choose another output folder.")
+            elif path in taken:
+                job = replace(job, problem=f"Another picture is written to {path}. Rename this input.")
+            taken.add(path)
+        jobs.append(job)
+    if all(job.problem for job in jobs):
+        raise UdbmError(jobs[0].problem)
+    return jobs, passed_over
+
+
+class _Work(NamedTuple):
+    job: Job
+    origin: Origin
+    photo: Photo
+    files: dict[Path, Photo]
+    verdict: Verdict | None = None
+
+
+def _guarded(step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Whatever goes wrong with one photo becomes its outcome, and costs no other."""
+
+    def run(work: Job | _Work | Outcome) -> Any:
+        if isinstance(work, Outcome):
+            return work
+        try:
+            return step(work)
+        except Exception as error:  # decoders, encoders and file systems share no kind of error
+            cause = f"{error.strerror}: {error.filename}." if isinstance(error, OSError) and error.filename else error
+            return Outcome(work if isinstance(work, Job) else work.job, str(cause) or type(error).__name__)
+
+    return run
 
 
 def restore_files(
     restorer: Restorer,
+    model: str,
     jobs: Sequence[Job],
     settings: Settings,
     extras: dict[str, Extra],
@@ -90,46 +132,35 @@ def restore_files(
     overwrite: bool = False,
     progress: Callable[[float], None] | None = None,
 ) -> Iterator[Outcome]:
-    """Restore each photo that lacks an output. Threads read and write while the network runs."""
-    free = free_memory(restorer.device)  # now, as the reader runs while another photo takes up memory
+    """Restore each photo that lacks this result. `model` identifies the weights.
+
+    Threads read and write while the network runs.
+    """
+    free, results = free_memory(restorer.device), Results()  # now, as the reader runs beside another photo
+    common = {"model": model, "settings": digest(repr((settings, restorer.dtype)).encode())}
 
     def admit(height: int, width: int) -> None:
         restorer.runner.require_room(height, width, settings.steps, settings.tlc, free)
 
-    def wanted(path: Path) -> bool:
-        return overwrite or not path.exists()
+    def read(job: Job) -> _Work | Outcome:
+        if job.problem or not os.path.isfile(job.source):
+            return Outcome(job, job.problem or "It is a broken link, or not a file that can be read.")
+        origin = {"input": digest(job.source), **common}
+        needed = [results.needs_writing(path, origin, overwrite) for path in (job.result, *map(job.extra, extras))]
+        return _Work(job, origin, read_photo(job.source, admit), {}) if any(needed) else Outcome(job, skipped=True)
 
-    def read(job: Job) -> tuple[Job, Photo] | Outcome:
-        if not any(map(wanted, (job.result, *map(job.extra, extras)))):
-            return Outcome(job, skipped=True)
-        try:
-            return job, read_photo(job.source, admit)
-        except UdbmError as error:
-            return Outcome(job, str(error))
+    def restore(work: _Work) -> _Work:
+        job, photo = work.job, work.photo
+        done = restorer.restore(photo.pixels, progress=progress, **asdict(settings))
+        files = {job.result: replace(photo, pixels=done.image, format="PNG" if as_png else photo.format)}
+        files |= {job.extra(name): Photo(draw(photo.pixels, done)) for name, draw in extras.items()}
+        return work._replace(files=files, verdict=done.verdicts[0])
 
-    def restore(loaded: tuple[Job, Photo] | Outcome) -> tuple[Job, dict[Path, Photo], bool] | Outcome:
-        if isinstance(loaded, Outcome):
-            return loaded
-        job, photo = loaded
-        try:
-            done = restorer.restore(photo.pixels, progress=progress, **asdict(settings))
-        except UdbmError as error:
-            return Outcome(job, str(error))
-        files = {job.extra(name): Photo(draw(photo.pixels, done)) for name, draw in extras.items()}
-        files[job.result] = replace(photo, pixels=done.image, format="PNG" if as_png else photo.format)
-        return job, files, done.equalized[0]
+    def write(work: _Work) -> Outcome:
+        for path, photo in work.files.items():
+            if results.needs_writing(path, work.origin, overwrite):
+                results.write(path, encode_photo(photo), work.origin)
+        return Outcome(work.job, verdict=work.verdict)
 
-    def write(restored: tuple[Job, dict[Path, Photo], bool] | Outcome) -> Outcome:
-        if isinstance(restored, Outcome):
-            return restored
-        job, files, equalized = restored
-        try:
-            for path, photo in files.items():
-                if wanted(path):
-                    write_photo(path, photo)
-        except ValueError as error:  # ours, or Pillow's about metadata that the format cannot hold
-            return Outcome(job, str(error))
-        return Outcome(job, equalized=equalized)
-
-    loaded = in_order(read, jobs, helpers(restorer.device.type, 1))
-    return in_order(write, map(restore, loaded), helpers(restorer.device.type, 4))
+    loaded = in_order(_guarded(read), jobs, helpers(restorer.device.type, 1))
+    return in_order(_guarded(write), map(_guarded(restore), loaded), helpers(restorer.device.type, 4))

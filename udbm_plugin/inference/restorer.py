@@ -16,7 +16,7 @@ from udbm_plugin.data import equalize as low_light
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.hardware import Precision, choose_device, choose_dtype
 from udbm_plugin.inference.runner import WHOLE_PIXELS, Runner
-from udbm_plugin.networks.checkpoint import read_checkpoint
+from udbm_plugin.networks.checkpoint import Checkpoint, read_checkpoint
 from udbm_plugin.networks.pipeline import Pipeline, to_signed, to_unit
 from udbm_plugin.networks.spec import ModelSpec
 
@@ -38,7 +38,7 @@ class Settings:
     strength: float = 1.0
     """A factor on the uncertainty map (Appendix J.2)."""
     equalize: bool | None = None
-    """None equalises dark images, if the model was trained on equalised ones."""
+    """None equalises underexposed images, if the model was trained on equalised ones."""
     tlc: bool = False
     """Pool over windows of one and a half training crops instead of the whole image."""
     tile: bool = True
@@ -49,6 +49,7 @@ class Settings:
         checks = {
             "seed must be a whole number from 0 to 2**63 - 1": isinstance(self.seed, int) and 0 <= self.seed < 2**63,
             "strength must be 0 or more": 0 <= self.strength < float("inf"),
+            "tlc and tile must be True or False": {self.tlc, self.tile} <= {True, False},
             "equalize must be True, False or None": self.equalize in (True, False, None),
         }
         if problems := [message for message, passed in checks.items() if not passed]:
@@ -62,6 +63,8 @@ class Restoration(Generic[ImageT]):
     """N×3×H×W, in [0, 1]. For a plain restorer, the size of its change to the image."""
     equalized: tuple[bool, ...]
     """For each image, whether it was equalised first."""
+    verdicts: tuple[low_light.Verdict | None, ...] = ()
+    """For each image, why or why not. None where there was no choice to make."""
 
 
 class Restorer:
@@ -90,10 +93,16 @@ class Restorer:
         cuda_graphs: bool = False,
     ) -> Restorer:
         """Load a checkpoint of ours, with its EMA weights, or an official one of NAFNet or Restormer."""
-        pipeline = read_checkpoint(path).pipeline()
+        return cls.of(read_checkpoint(path), device, precision, cuda_graphs)
+
+    @classmethod
+    def of(
+        cls, checkpoint: Checkpoint, device: str | torch.device, precision: Precision, cuda_graphs: bool
+    ) -> Restorer:
+        pipeline, path = checkpoint.pipeline(), checkpoint.path
         if pipeline.spec.estimator_only:
             warnings.warn(
-                f"{path} was saved before its bridge was trained: the estimator restores alone.", stacklevel=2
+                f"{path} was saved before its bridge was trained: the estimator restores alone.", stacklevel=3
             )
         return cls(pipeline, device, precision, cuda_graphs)
 
@@ -126,11 +135,13 @@ class Restorer:
             return self._restore_batch(image, noise, progress, chosen)
         from udbm_plugin.inference.arrays import as_tensor
 
-        tensor, back, visible = as_tensor(image)
+        (tensor, back, visible), verdict = as_tensor(image), None
         if visible is not None and chosen.equalize is None:  # a cut-out's hidden pixels are often black
-            chosen = replace(chosen, equalize=self.would_equalize(tensor[:, visible, None]))
+            verdict = self.judge(tensor if visible.all() else tensor[:, visible, None])
+            chosen = replace(chosen, equalize=verdict == "underexposed")
         result = self._restore_batch(tensor, noise, progress, chosen)
-        return Restoration(cast(ImageT, back(result.image)), result.uncertainty, result.equalized)
+        verdicts = (verdict,) if verdict else result.verdicts
+        return Restoration(cast(ImageT, back(result.image)), result.uncertainty, result.equalized, verdicts)
 
     def _restore_batch(
         self, images: Tensor, noise: Tensor | None, progress: Callable[[float], None] | None, settings: Settings
@@ -141,12 +152,12 @@ class Restorer:
         noises = [None] * len(batch) if noise is None else list(noise.reshape(batch.shape))
         passes = len(batch) * self.pipeline.passes(settings.steps)
         adjust = None if settings.strength == 1 else lambda u: settings.strength * u
-        restored, maps, equalized = [], [], []
+        restored, maps, equalized, verdicts = [], [], [], []
         with self.runner.session(settings.tlc, settings.tile, lambda done: progress and progress(done / passes)) as run:
             for image, first in zip(batch, noises, strict=True):
                 image = image.to(self.device, torch.float32, memory_format=torch.channels_last)
-                wanted = settings.equalize
-                equalized.append(self.would_equalize(image[0]) if wanted is None else wanted)
+                verdicts.append(self.judge(image[0]) if settings.equalize is None else None)
+                equalized.append(settings.equalize or verdicts[-1] == "underexposed")
                 lq = to_signed(low_light.equalize(image[0])[None] if equalized[-1] else image)
                 draw = self.noise_source(lq, settings.seed, first)
                 hq, u = self.pipeline.restore(run, lq, draw, settings.steps, settings.eta, adjust)
@@ -155,11 +166,12 @@ class Restorer:
                 restored.append(to_unit(hq))
                 maps.append(u)
         result = torch.cat(restored).to(images.device, images.dtype).contiguous().view(images.shape)
-        return Restoration(result, torch.cat(maps).to(images.device), tuple(equalized))
+        return Restoration(result, torch.cat(maps).to(images.device), tuple(equalized), tuple(verdicts))
 
-    def would_equalize(self, image: Tensor) -> bool:
-        """The default choice for a 3×H×W image: only a dark one, and only for a model that was trained that way."""
-        return self.spec.equalize and low_light.is_dark(image)
+    def judge(self, image: Tensor) -> low_light.Verdict | None:
+        """Whether a 3×H×W image is like those that training equalised. None if it equalised none."""
+        limits = low_light.Brightness(*self.spec.darkness or low_light.DARK)
+        return low_light.judge(image, limits) if self.spec.equalize else None
 
     def noise_source(self, like: Tensor, seed: int, first: Tensor | None = None) -> Callable[[], Tensor]:
         """Standard normal draws for one image. They come from the CPU, so that every device gives the same result."""
@@ -194,3 +206,5 @@ def _check(images: Tensor, noise: Tensor | None) -> None:
         raise UdbmError(f"The image must lie in [0, 1], but it runs from {low:g} to {high:g}. Scale or clamp it.")
     if noise is not None and noise.squeeze().shape != images.squeeze().shape:
         raise UdbmError(f"The noise must have the image's shape {tuple(images.shape)}, not {tuple(noise.shape)}.")
+    if noise is not None and not (noise.abs() < 1000).all():
+        raise UdbmError("The noise holds NaN or huge values. Give standard normal noise, as from torch.randn.")

@@ -18,7 +18,8 @@ from udbm_plugin.config.opt import checked_opt
 from udbm_plugin.data.loader import Batches
 from udbm_plugin.data.randomness import seed_for, seed_global_generators
 from udbm_plugin.errors import UdbmError
-from udbm_plugin.evaluation import summaries
+from udbm_plugin.evaluation import ranking, summaries
+from udbm_plugin.evaluation.scores import SetScores
 from udbm_plugin.evaluation.validator import Validator
 from udbm_plugin.hardware import autocast, choose_dtype, compile_or_fall_back
 from udbm_plugin.inference.restorer import Restorer
@@ -26,14 +27,16 @@ from udbm_plugin.inference.runner import require_tlc
 from udbm_plugin.models import portability, weights
 from udbm_plugin.networks import pipeline as pipelines
 from udbm_plugin.networks.building import call
-from udbm_plugin.networks.checkpoint import read_checkpoint, weights_of, write_checkpoint
+from udbm_plugin.networks.checkpoint import Weights, read_checkpoint, weights_of
 from udbm_plugin.networks.pipeline import to_signed, to_unit
-from udbm_plugin.networks.spec import Stage
+from udbm_plugin.networks.spec import ModelSpec, Stage
 from udbm_plugin.registries import lookup
 from udbm_plugin.training import states
 from udbm_plugin.training.accumulation import Accumulation
+from udbm_plugin.training.divergence import has_diverged
 from udbm_plugin.training.ema import MovingAverage
 from udbm_plugin.training.interruption import Interruption
+from udbm_plugin.training.keeper import Keeper
 from udbm_plugin.training.losses import Criteria, Losses
 from udbm_plugin.training.optimization import Optimization, build_optimizers
 from udbm_plugin.training.parts import Parts
@@ -61,6 +64,9 @@ class RestorationModel(BaseModel):
     output: Tensor
     uncertainty: Tensor | None = None
     tasks: Tensor | None = None
+    last_inputs: Tensor | None = None
+    updating = False
+    """Whether the weights are halfway through a step."""
 
     def __init__(self, opt: dict[str, Any]) -> None:
         if lookup("model", str(opt.get("model_type"))) is not type(self):
@@ -96,7 +102,7 @@ class RestorationModel(BaseModel):
             pipeline, self.iteration = weights.load_initial(self.options)
             return pipeline
         self.iteration = self.resumed.state["iter"]
-        return weights.load_unchanged(self.options, read_checkpoint(self.resumed.weights, "params"))
+        return weights.load_unchanged(self.options, read_checkpoint(self.resumed.weights, "params"), resuming=True)
 
     @property
     def net_g(self) -> nn.Module:
@@ -126,8 +132,8 @@ class RestorationModel(BaseModel):
         self.dtype = choose_dtype(train.precision, self.device, self.pipeline.is_ours)
         self.batches = Batches(train.global_batch or data.batch_size_per_gpu * ranks, distributed.rank(), ranks)
         self.criteria, self.parts = Criteria(train, self.device), Parts(self.pipeline.stored, train.parts)
-        self.progress = Progress(data.task_names, train.max_skipped, self.device)
         self.spans = self.plan_stages()
+        self.progress = Progress(data.task_names, train.max_skipped, self.device)
         self.span = next((span for span in self.spans if self.iteration < span.end), self.spans[-1])
         self.rates = {
             span: LearningRate(
@@ -145,7 +151,7 @@ class RestorationModel(BaseModel):
         self._stored_names = self.pipeline.state_dict().keys()
         self.entered: Span | None = None
         self.compiled: dict[nn.Module, Any] = {}
-        self.saved = self.validated = -1
+        self.keeper = Keeper(self.folder, self.resumed, self.options.logger.keep_checkpoints)
         self.log_dict: dict[str, float] = {}
         logger.info(f"Training in {self.dtype} on {self.device}, {self.batches.size} samples a step.")
 
@@ -163,9 +169,9 @@ class RestorationModel(BaseModel):
         if self.network is self.net_g and train.ema_decay > 0:
             self.ema = MovingAverage(self.network, train.ema_decay, train.ema_warmup)
         self.compiled = {self.network: compile_or_fall_back(self.network)} if train.compile else {}
-        self.best: dict[str, Any] | None = None
+        self.keeper.best = None
         self.log_dict.clear()
-        self.progress.reset()
+        self.progress.start_stage()
         logger.info(f"Stage: {span.stage}, iterations {span.start + 1:,} to {span.end:,}.")
 
     def setup_optimizers(self) -> None:
@@ -226,10 +232,12 @@ class RestorationModel(BaseModel):
             self.network.train()
             self.parts.hold_statistics()
         self.accumulate_gradients()
+        self.last_inputs, self.updating = self.lq[:2].detach(), True
         skipped = self.optimization.step()
         if self.ema is not None:
             self.ema.update(current_iter - self.span.start, skipped)
         self.progress.record_step(current_iter, skipped)
+        self.updating = False
         self.validator.scores.clear()
         self.__dict__.pop("restorer", None)
 
@@ -292,43 +300,34 @@ class RestorationModel(BaseModel):
         elif sets and distributed.rank() == 0:
             summaries.report_test(sets, self.validator, self.restorer, self.scored_weights)
 
-    def keep_if_best(self, sets: list[Any]) -> None:
-        self.validated = self.iteration
-        if self.entered:
-            before, self.best = self.best, summaries.best_after(self.best, sets, self.validator, self.iteration)
-            if self.best is not before:
-                self.save_weights("best")
-        if self.saved == self.iteration:
-            self.save_training_state(0, self.iteration)
+    def keep_if_best(self, sets: list[SetScores]) -> None:
+        with self.progress.paused():
+            self.keeper.offer(ranking.record(sets, self.validator, self.iteration), self.checkpoint_contents)
+            self.keeper.validated = self.iteration
+            if self.keeper.saved == self.iteration:
+                self.keeper.write_state(self.training_state())
 
     # Saving and resuming
 
     def save(self, epoch: int, current_iter: int) -> None:
         """Save the weights and then the state. With -1, also save `net_g_latest.pth`."""
-        self.progress.require_progress()
-        if not self.entered:
-            self.enter_stage(self.span)
-        if self.saved != self.iteration:
-            self.save_weights(self.iteration)
-            self.save_training_state(epoch, self.iteration)
-            self.saved = self.iteration
-            if self.options.logger.keep_checkpoints is not None and distributed.rank() == 0:
-                self.folder.prune(self.options.logger.keep_checkpoints)
+        self.progress.require_progress(final=self.iteration == self.span.end)
+        with self.progress.paused():
+            self.keeper.save(self.iteration, self.checkpoint_contents, self.training_state)
         if current_iter == -1:
-            self.save_weights("latest")
+            self.keeper.write_weights("latest", self.iteration, self.checkpoint_contents)
             logger.info(f"The finished model is {self.folder.weights('latest')}")
 
-    def save_weights(self, label: int | str) -> None:
-        if distributed.rank() == 0:
-            with self.progress.paused():
-                spec, params = portability.describe(self, RestorationModel), weights_of(self.pipeline)
-                averaged = params if self.ema is None else weights_of(self.averaged_pipeline())
-                write_checkpoint(self.folder.weights(label), spec, params, averaged)
-
-    def save_training_state(self, epoch: int, current_iter: int) -> None:
-        if distributed.rank() == 0:
-            with self.progress.paused():
-                self.folder.write_state(self.training_state())
+    def checkpoint_contents(self) -> tuple[ModelSpec, Weights, Weights]:
+        """The description, the raw weights and the EMA weights. Diverged ones never replace a sound checkpoint."""
+        versions = [self.pipeline] if self.ema is None else [self.pipeline, self.averaged_pipeline()]
+        if self.last_inputs is not None and any(has_diverged(version, self.last_inputs) for version in versions):
+            raise UdbmError(
+                f"Training has diverged by iteration {self.iteration:,}, so those weights were not saved. "
+                f"{self.keeper.advice()}"
+            )
+        stored = [weights_of(version) for version in versions]
+        return replace(portability.describe(self, RestorationModel), iteration=self.iteration), stored[0], stored[-1]
 
     def training_state(self) -> dict[str, Any]:
         """What `resume_training` gets back. A subclass may add tensors and plain values."""
@@ -344,8 +343,8 @@ class RestorationModel(BaseModel):
             "stage_start": self.span.start,
             "global_batch": self.batches.size,
             "seed": self.opt["manual_seed"],
-            "best": self.best,
-            "validated": self.validated,
+            "best": self.keeper.best,
+            "validated": self.keeper.validated,
         }
 
     def resume_training(self, resume_state: dict[str, Any]) -> None:
@@ -358,14 +357,19 @@ class RestorationModel(BaseModel):
                 read_checkpoint(self.resumed.weights).load_into(self.averaged_pipeline().stored)
         self.optimization.load(state["optimizers"], state["optimizer_kinds"])
         self.optimization.set_rate(max(self.iteration - span.start, 1))
-        if self.resumed is not None and self.resumed.folder.is_same(self.folder):
-            self.best, self.validated, self.saved = state["best"], state["validated"], self.iteration
+        self.keeper.resume(state)
 
-    def stop_if_asked(self) -> None:
-        """If any rank has had SIGTERM or Ctrl-C, save and exit. Every rank must call this."""
-        if number := distributed.largest(self.interruption.signal):
-            if self.iteration:
-                self.save(0, self.iteration)
-                logger.warning(f"Stopped after saving iteration {self.iteration:,}. Go on with --auto_resume.")
+    def stop_if_asked(self, error: Exception | None = None) -> None:
+        """If any rank has had a signal or brings an `error`, save and exit. Every rank must call this."""
+        if status := distributed.largest(1 if error else self.interruption.exit_status):
+            self.save_last_step()
             distributed.gather(None)  # a launcher kills the other ranks as soon as one exits
-            raise SystemExit(128 + number)
+            raise error or SystemExit(status)
+
+    def save_last_step(self) -> None:
+        """Save what the last whole step left. This is safe after an error, and needs no other rank."""
+        if self.updating or not (done := self.progress.iteration):
+            return
+        self.iteration = done
+        self.keeper.save(done, self.checkpoint_contents, self.training_state)
+        logger.warning(f"Stopped after saving iteration {done:,}. Go on with --auto_resume.")

@@ -6,23 +6,38 @@ from collections.abc import Container
 from udbm_plugin.config.description import describe_model
 from udbm_plugin.config.schema import Options
 from udbm_plugin.errors import UdbmError
+from udbm_plugin.networks.building import network_settings
 from udbm_plugin.networks.checkpoint import Checkpoint, read_checkpoint
+from udbm_plugin.networks.limits import MAX_WEIGHTS
 from udbm_plugin.networks.pipeline import Pipeline, build_pipeline
 
 
-def load_unchanged(options: Options, checkpoint: Checkpoint) -> Pipeline:
-    """The checkpoint's model. The options must not differ from it in ways that the weights' shapes would hide."""
+def load_unchanged(options: Options, checkpoint: Checkpoint, resuming: bool = False) -> Pipeline:
+    """The checkpoint's model. The options must not differ from it in ways that the weights' shapes would hide.
+
+    A resumed run must also keep whatever its later checkpoints would claim of the whole run.
+    """
     stored = checkpoint.spec if options.network_g else checkpoint.require_spec()
-    pipeline = build_pipeline(describe_model(options, stored))
+    pipeline = build_pipeline(describe_model(options, stored), _most_weights(options, checkpoint))
     checkpoint.load_into(pipeline.stored)
-    for key in ("uncertainty", "feed_uncertainty", "schedule") if stored is not None else ():
-        ours, theirs = (json.loads(json.dumps(getattr(side, key))) for side in (pipeline.spec, stored))
+    keys = ["uncertainty", "feed_uncertainty", "schedule"]
+    keys += ["equalize", "network_g", "network_u", "pipeline"] if resuming else []
+    for key in keys if stored is not None else ():
+        values = (getattr(side, key) for side in (pipeline.spec, stored))
+        ours, theirs = (json.loads(json.dumps(network_settings(v) if v and "network" in key else v)) for v in values)
         if ours != theirs:
             raise UdbmError(
                 f"{checkpoint.path} was trained with {key} {theirs}, but the options give {ours}. "
-                "Remove that setting from the options, or give the matching checkpoint."
+                + ("Set it as it was, or start a new run from these weights." if resuming else "Remove that setting.")
             )
     return pipeline
+
+
+def _most_weights(options: Options, *given: Checkpoint | None) -> int:
+    """A description that comes from a file cannot ask for more than the file holds."""
+    files = [checkpoint for checkpoint in given if checkpoint is not None]
+    from_options = options.network_g or options.network_u or not files
+    return MAX_WEIGHTS if from_options else sum(checkpoint.most_weights for checkpoint in files) + 10**7
 
 
 def checkpoint_to_score(options: Options, models: Container[str]) -> Checkpoint:
@@ -52,7 +67,7 @@ def load_initial(options: Options) -> tuple[Pipeline, int]:
             if options.is_bridge
             else f"{paths.pretrain_network_g} holds a bridge. Train it with RelaxedBridgeModel."
         )
-    pipeline, start = build_pipeline(spec), 0
+    pipeline, start = build_pipeline(spec, _most_weights(options, whole, part)), 0
     if whole is not None:
         whole.load_into(pipeline.stored)
     given = part or whole

@@ -42,11 +42,14 @@ def build_network(options: dict[str, Any], in_channels: int, out_channels: int =
     arguments = dict(options)
     name, multiple = arguments.pop("type"), arguments.pop("pad_multiple", None)
     arch = find_arch(name)
+    if multiple is not None and (type(multiple) is not int or not 1 <= multiple <= 1024):
+        raise UdbmError(f"pad_multiple must be a whole number from 1 to 1024, not {multiple!r}.")
     try:
         require_arguments(arch, arguments)
         network = arch(**arguments)
-    except (TypeError, ValueError, IndexError, AssertionError) as error:
-        raise UdbmError(f"Cannot build {name} from {arguments}: {error}. Correct its settings.") from error
+    except (TypeError, ValueError, IndexError, AssertionError, RuntimeError, OverflowError) as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise UdbmError(f"Cannot build {name} from {arguments}: {cause}. Correct its settings.") from error
     if is_ours(network):
         convs = [module for module in network.modules() if isinstance(module, nn.Conv2d)]
         found = (convs[0].in_channels, convs[-1].out_channels)

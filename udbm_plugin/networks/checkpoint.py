@@ -1,9 +1,10 @@
 """Reading and writing weights. Reading never runs code.
 
 A `.pth` file is BasicSR's dict of `params` and `params_ema`, with the model's description as JSON under `udbm`.
-A `.safetensors` file holds one set of weights, with the same JSON in its metadata.
+A `.safetensors` file holds one set of weights, with the same JSON and a checksum in its metadata.
 """
 
+import os
 import pickle
 import zipfile
 from collections.abc import Container
@@ -16,13 +17,14 @@ from torch import Tensor, nn
 
 from udbm_plugin.archs import NAFNet, Restormer
 from udbm_plugin.errors import UdbmError, some
-from udbm_plugin.files import atomic_write, write_bytes
+from udbm_plugin.files import atomic_write, user_path, write_bytes
+from udbm_plugin.networks.checksums import archive_is_whole, checksum
 from udbm_plugin.networks.pipeline import Pipeline, build_pipeline
 from udbm_plugin.networks.spec import ModelSpec
 
 Weights = dict[str, Tensor]
 ParamKey = Literal["params", "params_ema"]
-SPEC_KEY = "udbm"
+SPEC_KEY, SUM_KEY = "udbm", "udbm_checksum"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,11 @@ class Checkpoint:
     weights: Weights
     key: str
     """Which of the file's sets of weights this is."""
+    known_sum: str | None = None
+
+    def identity(self) -> str:
+        """Equal for equal models, wherever their files are."""
+        return self.known_sum or checksum(self.weights, self.spec.to_json() if self.spec else "")
 
     def load_into(self, module: nn.Module, prefix: str = "") -> None:
         """Load strictly the weights whose names start with `prefix`."""
@@ -55,6 +62,11 @@ class Checkpoint:
             )
         module.load_state_dict(found)
 
+    @property
+    def most_weights(self) -> int:
+        """More than the file can hold, whatever its description claims."""
+        return self.path.stat().st_size
+
     def require_spec(self) -> ModelSpec:
         if self.spec is None:
             raise UdbmError(
@@ -74,16 +86,19 @@ class Checkpoint:
 
     def pipeline(self) -> Pipeline:
         self.require_tester()
-        pipeline = build_pipeline(self.require_spec())
+        pipeline = build_pipeline(self.require_spec(), self.most_weights)
         self.load_into(pipeline.stored)
         return pipeline
 
 
 def read_torch_file(path: Path, lazy: bool = False) -> dict[str, Any]:
-    """A dict of tensors and plain values, on the CPU. `lazy` leaves the tensors on the disk until they are used."""
+    """A dict of tensors and plain values, on the CPU. `lazy` leaves the tensors unread and unchecked."""
     require_file(path)
+    archive = zipfile.is_zipfile(path)  # torch's format before 1.6 is none, and has no checksum
+    if archive and not lazy and not archive_is_whole(path):
+        raise _damaged(path)
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True, mmap=lazy and zipfile.is_zipfile(path))
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=lazy and archive)
     except Exception as error:  # damage shows up as nearly any exception
         if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
             raise UdbmError(
@@ -97,38 +112,44 @@ def read_torch_file(path: Path, lazy: bool = False) -> dict[str, Any]:
 
 
 def require_file(path: Path) -> None:
-    if not path.is_file():
-        what = "is a folder" if path.is_dir() else "does not exist"
+    if not os.path.isfile(path):
+        what = "is a folder" if os.path.isdir(path) else "does not exist"
         raise UdbmError(
             f"{path} {what}. Give the path of a weights file, such as experiments/NAME/models/net_g_latest.pth "
             "or the output of `udbm convert`."
         )
+    if not os.access(path, os.R_OK):
+        raise UdbmError(f"Cannot read {path}. Check its rights.")
 
 
 def _damaged(path: Path) -> UdbmError:
     return UdbmError(f"{path} is truncated, damaged or not a weights file. Download or copy it again.")
 
 
-def _read_safetensors(path: Path) -> tuple[Weights, str | None]:
+def _read_safetensors(path: Path, lazy: bool) -> tuple[Weights, dict[str, str]]:
     from safetensors import SafetensorError, safe_open
 
     require_file(path)
     try:
         with safe_open(path, "pt") as file:
             names = file.keys()
-            return {name: file.get_tensor(name) for name in names}, (file.metadata() or {}).get(SPEC_KEY)
+            weights, metadata = {name: file.get_tensor(name) for name in names}, file.metadata() or {}
     except SafetensorError as error:
         raise _damaged(path) from error
+    if not lazy and SUM_KEY in metadata and checksum(weights, metadata.get(SPEC_KEY, "")) != metadata[SUM_KEY]:
+        raise _damaged(path)
+    return weights, metadata
 
 
 def read_checkpoint(path: str | Path, key: ParamKey | None = None, lazy: bool = False) -> Checkpoint:
     """Read `key` from a file. By default that is the EMA weights, or the only weights if it has one set."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     if path.suffix.lower() == ".safetensors":
         sets: dict[str, Any] = {}
-        sets["weights"], description = _read_safetensors(path)
+        sets["weights"], metadata = _read_safetensors(path, lazy)
+        description, known_sum = metadata.get(SPEC_KEY), metadata.get(SUM_KEY)
     else:
-        content = read_torch_file(path, lazy)
+        content, known_sum = read_torch_file(path, lazy), None
         if "optimizers" in content:
             raise UdbmError(f"{path} is a training state, not weights. Give the net_g_*.pth file in `models` instead.")
         if {"model", "ema"} <= content.keys():
@@ -148,7 +169,7 @@ def read_checkpoint(path: str | Path, key: ParamKey | None = None, lazy: bool = 
         raise UdbmError(f"Cannot read {path}: {error}") from error
     except (KeyError, TypeError, ValueError) as error:
         raise _damaged(path) from error
-    return Checkpoint(path, spec, weights, chosen)
+    return Checkpoint(path, spec, weights, chosen, known_sum)
 
 
 def _infer_spec(weights: Weights) -> ModelSpec | None:
@@ -167,7 +188,8 @@ def write_checkpoint(path: Path, spec: ModelSpec, params: Weights, params_ema: W
     if path.suffix.lower() == ".safetensors":
         from safetensors.torch import save
 
-        write_bytes(path, save(params_ema or params, {SPEC_KEY: spec.to_json()}))
+        weights, description = params_ema or params, spec.to_json()
+        write_bytes(path, save(weights, {SPEC_KEY: description, SUM_KEY: checksum(weights, description)}))
         return
     with atomic_write(path) as file:
         torch.save(

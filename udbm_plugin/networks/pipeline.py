@@ -14,6 +14,7 @@ from udbm_plugin.bridge import uncertainty as measures
 from udbm_plugin.bridge.schedules import find_schedule, schedule_settings
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.networks.building import Run, build_network, derives_from, is_ours, network_settings
+from udbm_plugin.networks.limits import MAX_WEIGHTS, build_within
 from udbm_plugin.networks.spec import ModelSpec, Stage
 from udbm_plugin.registries import lookup, registered
 
@@ -159,10 +160,11 @@ class Pipeline(nn.Module):
         return sample(predict, self.schedule, lq, u, draw, steps, eta), u
 
 
-def build_pipeline(spec: ModelSpec) -> Pipeline:
+def build_pipeline(spec: ModelSpec, most_weights: int = MAX_WEIGHTS) -> Pipeline:
     """With random weights."""
     _require_modules(spec)
-    return (registered("model", spec.pipeline).Pipeline if spec.pipeline else Pipeline)(spec)
+    kind = registered("model", spec.pipeline).Pipeline if spec.pipeline else Pipeline
+    return build_within(min(most_weights, MAX_WEIGHTS), lambda: kind(spec))
 
 
 def _modules_of(spec: ModelSpec) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """What a checkpoint says about itself."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -28,6 +29,10 @@ class ModelSpec:
     """The side of its training crops, which sets TLC's window."""
     stage: Stage = "bridge"
     """The last stage that training reached."""
+    iteration: int | None = None
+    """Of the run that saved it."""
+    darkness: Sequence[float] | None = None
+    """The limits under which a photo is equalised, if its training inputs called for others than the usual ones."""
     pipeline: str | None = None
     """A registered model whose own `Pipeline` combines the networks."""
     own_options: dict[str, Any] = field(default_factory=dict)

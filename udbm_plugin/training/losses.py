@@ -10,6 +10,7 @@ from udbm_plugin.errors import UdbmError
 from udbm_plugin.networks.spec import Stage
 from udbm_plugin.registries import registered
 from udbm_plugin.sections import OpenSection
+from udbm_plugin.signatures import require_arguments
 
 Losses = dict[str, Tensor]
 """By the names that the log shows. Each is a scalar, or has one value per sample."""
@@ -37,6 +38,7 @@ class Criterion(nn.Module):
         if self.weight is not None and "loss_weight" in inspect.signature(loss).parameters:
             arguments["loss_weight"], self.weight = self.weight, None
         try:
+            require_arguments(loss, arguments)
             self.loss = loss(**arguments)
         except (TypeError, ValueError, OSError) as error:
             raise UdbmError(f"train.{key}: cannot build {options.type}: {error}. Correct its settings.") from error

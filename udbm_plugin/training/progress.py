@@ -30,6 +30,10 @@ class Progress:
         """The last one recorded."""
         self._skipped_in_a_row = self._longest_skip = torch.zeros((), device=device)
         self._summary: dict[str, float] = {}
+        self.start_stage()
+
+    def start_stage(self) -> None:
+        self._stage_steps = 0
         self.reset()
 
     def reset(self) -> None:
@@ -51,6 +55,7 @@ class Progress:
 
     def record_step(self, iteration: int, skipped: Tensor) -> None:
         self.iteration, self._steps, self._skipped = iteration, self._steps + 1, self._skipped + skipped
+        self._stage_steps += 1
         self._skipped_in_a_row = (self._skipped_in_a_row + 1) * skipped
         self._longest_skip = torch.maximum(self._longest_skip, self._skipped_in_a_row)
 
@@ -61,13 +66,14 @@ class Progress:
         yield
         self._since = time.perf_counter() - spent
 
-    def require_progress(self) -> None:
-        """Stop if too many steps in a row were skipped. This waits for the device."""
-        if (longest := int(self._longest_skip)) >= self.max_skipped:
+    def require_progress(self, final: bool = False) -> None:
+        """Stop if too many steps in a row were skipped, or at a stage's end if all were. This waits for the device."""
+        longest = int(self._longest_skip)
+        if longest >= self.max_skipped or (final and int(self._skipped_in_a_row) >= self._stage_steps > 1):
             raise UdbmError(
                 f"The loss or its gradient was not finite in {longest} steps in a row, before iteration "
-                f"{self.iteration:,}. They were skipped, so the saved checkpoints are sound. Check the data, lower "
-                "the learning rate or set train.precision to fp32, then resume with --auto_resume."
+                f"{self.iteration:,}. Those steps were skipped. Check the data, lower the learning rate or set "
+                "train.precision to fp32, then go on from the last checkpoint with --auto_resume."
             )
 
     def summary(self) -> dict[str, float]:

@@ -1,8 +1,6 @@
 """A run's checkpoints. `training_states/<iter>.state` is written after `models/net_g_<iter>.pth` and vouches for it."""
 
 import logging
-import time
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +8,9 @@ from typing import Any
 import torch
 
 from udbm_plugin.errors import UdbmError
-from udbm_plugin.files import atomic_write, remove_partial_files
-from udbm_plugin.networks.checkpoint import read_torch_file
+from udbm_plugin.files import atomic_write, remove_partial_files, unused
+from udbm_plugin.networks.checkpoint import read_checkpoint, read_torch_file
+from udbm_plugin.networks.checksums import archive_identity, archive_is_whole
 from udbm_plugin.training.progress import Span
 
 FORMAT = 2
@@ -44,8 +43,17 @@ class RunFolder:
         return sorted(int(path.stem) for path in self.state(0).parent.glob("*.state") if path.stem.isdecimal())
 
     def write_state(self, state: dict[str, Any]) -> None:
+        identity = archive_identity(self.weights(state["iter"]))
         with atomic_write(self.state(state["iter"])) as file:
-            torch.save({**state, "format": FORMAT}, file)
+            torch.save({**state, "weights": identity, "format": FORMAT}, file)
+
+    def iteration_of(self, label: str) -> int | None:
+        """Of `best` or `latest`, if the file is there and says."""
+        try:
+            spec = read_checkpoint(self.weights(label), lazy=True).spec
+        except UdbmError:
+            return None
+        return spec.iteration if spec else None
 
     def prune(self, keep: int) -> None:
         """Delete all but the last `keep` checkpoints."""
@@ -55,12 +63,14 @@ class RunFolder:
 
     def tidy(self, resumed: int) -> None:
         """Delete half-written files, and set later checkpoints aside so that --auto_resume does not return to them."""
-        aside = RunFolder(self.root / f"superseded_{time.strftime('%Y%m%d_%H%M%S')}")
-        for later in (iteration for iteration in self.iterations() if iteration > resumed):
-            for path, target in ((self.state(later), aside.state(later)), (self.weights(later), aside.weights(later))):
-                if path.exists():
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    path.rename(target)
+        aside = unused(self.root / "superseded")
+        later = [iteration for iteration in self.iterations() if iteration > resumed]
+        # A file that does not say when it was saved is taken to be as new as the newest state.
+        named = [label for label in ("best", "latest") if (self.iteration_of(label) or max([0, *later])) > resumed]
+        for path in (*map(self.state, later), *map(self.weights, later), *map(self.weights, named)):
+            if path.exists():
+                (aside / path.parent.name).mkdir(parents=True, exist_ok=True)
+                path.rename(aside / path.parent.name / path.name)
         for folder in (self.root, self.state(0).parent, self.weights(0).parent):
             remove_partial_files(folder)
 
@@ -85,14 +95,10 @@ class Resumption:
 
 
 def _verify(path: Path) -> None:
-    """torch.load does not check the archive's checksums, so it would accept flipped bits."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            whole = archive.testzip() is None
+        whole = archive_is_whole(path)
     except PermissionError as error:
         raise UdbmError(f"Cannot read {path}: {error.strerror}. Check its rights.") from error
-    except Exception:  # damage shows up as nearly any exception
-        whole = False
     if not whole:
         raise DamagedError(f"{path} is {'damaged' if path.exists() else 'missing'}.")
 
@@ -119,6 +125,8 @@ def read_state(path: Path, ours: bool) -> Resumption:
         path,
     )
     _verify(found.weights)
+    if "weights" in state and state["weights"] != archive_identity(found.weights):
+        raise DamagedError(f"{found.weights} is not the file that {path.name} was saved with.")
     return found
 
 

@@ -20,7 +20,7 @@ from udbm_plugin.networks.pipeline import to_signed, to_unit
 def analyze_perturbations(restorer: Restorer, photo: np.ndarray, target: np.ndarray | None = None) -> Analysis:
     require_bridge(restorer)
     pipeline, image = restorer.pipeline, to_tensor(photo).to(restorer.device)
-    image = equalize(image) if restorer.would_equalize(image) else image
+    image = equalize(image) if restorer.judge(image) == "underexposed" else image
     lq = to_signed(image)[None]
     noise = restorer.noise_source(lq, seed=1)()
     with restorer.runner.session() as run:
