@@ -14,6 +14,7 @@ import onnxruntime
 import pytest
 import torch
 from support import (
+    GOLDEN,
     REPO,
     assert_same,
     assert_same_run,
@@ -162,10 +163,12 @@ def test_the_foreign_archs_build_and_restore():
     assert Restorer(build_pipeline(spec), "cpu")(torch.rand(3, 9, 9)).isfinite().all()
 
 
-def test_the_script_gives_the_weights_of_train_py(data_root, tmp_path):
-    options = train_options(data_root, model_type="FrequencyBridge")
+@pytest.mark.parametrize("given", [False, True])
+def test_the_script_gives_the_weights_of_train_py(data_root, tmp_path, given):
+    options = train_options(data_root, model_type="DirectBridge")
+    options["path"] = {"pretrain_network_u": str(GOLDEN / "format_1/models/net_g_6.pth")} if given else {}
     options["datasets"]["val_b"]["equalize"] = "as_trained"
-    assert "'l_fft': " in execute([sys.executable, "loop.py", save_options(tmp_path, options)])
+    assert "'l_pix': " in execute([sys.executable, "loop.py", save_options(tmp_path, options)])
     assert_same(load(tmp_path / "experiments/run"), load(train(tmp_path / "usual", options)))
 
 
@@ -199,3 +202,10 @@ def test_the_table_from_the_paper_names_code_that_exists():
     for file, names in places:
         module = importlib.import_module(f"udbm_plugin.{file.replace('/', '.')}")
         assert all(callable(operator.attrgetter(name)(module)) for name in re.findall(r"[\w.]+", names))
+
+
+def test_a_subclasss_key_cannot_fall_back_to_its_default_unseen(data_root, tmp_path):
+    options = train_options(data_root, model_type="DirectBridge")
+    weights = train(tmp_path, options, "state_scale=2") / "models/net_g_latest.pth"
+    with pytest.raises(UdbmError, match=r"has state_scale 2\.0, not the default"):
+        train(tmp_path / "tuned", options, f"path:pretrain_network_g={weights}")

@@ -104,6 +104,14 @@ def on_first_rank(action: Callable[[], object]) -> None:
         raise refusal or shared
 
 
+def share_buffers(module: torch.nn.Module) -> None:
+    """Give every rank the first one's batch-norm statistics and the like, which are those that get saved."""
+    for buffer in module.buffers() if world_size() > 1 else ():
+        shared = buffer.contiguous()
+        dist.broadcast(shared, 0)
+        buffer.copy_(shared)
+
+
 def largest(value: int) -> int:
     if world_size() == 1:
         return value

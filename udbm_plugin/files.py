@@ -74,9 +74,14 @@ def unused(stem: Path) -> Path:
 
 
 def archive(folder: Path) -> Path | None:
-    """Rename an earlier run's folder as BasicSR does, but never onto another archive. Returns the new path."""
-    if not folder.exists():
+    """Rename an earlier run's folder as BasicSR does, but never onto another archive. Returns the new path.
+
+    If the folder is a link, as to a scratch disk, the run stays there.
+    """
+    real = Path(os.path.realpath(folder))
+    if not real.exists() or not any(real.iterdir()):
         return None
-    target = folder.rename(unused(folder.with_name(f"{folder.name}_archived")))
-    print(f"{folder} exists already, and is now {target.name}.", flush=True)
+    target = real.rename(unused(real.with_name(f"{real.name}_archived")))
+    real.mkdir()
+    print(f"{folder} exists already, and is now {target}.", flush=True)
     return target

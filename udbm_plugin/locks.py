@@ -18,6 +18,7 @@ from udbm_plugin.errors import UdbmError
 
 LEASE = 30
 _held: dict[Path, SoftFileLease] = {}
+_inodes: dict[Path, int | None] = {}
 
 
 def _lock_file(folder: Path) -> Path:
@@ -28,13 +29,18 @@ def _lock_file(folder: Path) -> Path:
 def claim(folder: Path) -> None:
     """Own `folder` until `release` or the end of the process. Once it is owned, this checks that it still is."""
     file = _lock_file(folder)
+    inode = os.stat(folder).st_ino if os.path.exists(folder) else None
+    lost = _held[file].compromise if file in _held else None
+    if lost is not None and lost.reason != "refresh-failed":
+        if lost.reason != "marker-missing" or inode != _inodes.get(file):
+            raise UdbmError(f"Another job took {folder} over, as after a long suspension, so this one writes no more.")
+        release(folder)  # someone has merely deleted the lock
     if file not in _held:
         try:
             _held[file] = _acquire(file, folder)
         except OSError as error:
             raise UdbmError(f"Cannot write in {file.parent}: {error.strerror}. Choose a writable folder.") from error
-    elif (lost := _held[file].compromise) is not None and lost.reason != "refresh-failed":
-        raise UdbmError(f"Another job took {folder} over while this one was suspended, so this one writes no more.")
+    _inodes[file] = inode
 
 
 def _acquire(file: Path, folder: Path) -> SoftFileLease:

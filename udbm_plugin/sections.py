@@ -60,8 +60,9 @@ class Opt(dict[str, Any]):
         self.section: Any = section
         self._as_made = copy.deepcopy(dict(self))
 
-    def is_edited(self) -> bool:
-        return self != self._as_made
+    def edited(self) -> set[str]:
+        """The keys whose values a script has changed since."""
+        return {key for key in self.keys() | self._as_made.keys() if self.get(key) != self._as_made.get(key)}
 
 
 class OpenSection(Section):

@@ -11,6 +11,7 @@ from udbm_plugin.cli import main
 from udbm_plugin.data import lmdb_check
 from udbm_plugin.data.dataset import AiODataset
 from udbm_plugin.data.images import write_image
+from udbm_plugin.data.randomness import spread
 from udbm_plugin.data.stores import LmdbStore
 
 
@@ -76,11 +77,25 @@ def test_a_damaged_lmdb_is_named_and_rebuilt(root, damage):
     assert LmdbStore(root / "s/input.lmdb").read("5.bmp") == (root / "s/input/5.bmp").read_bytes()
 
 
-def test_the_data_check_finds_zeros_inside_an_lmdb(root, capsys):
+def test_zeros_inside_an_lmdb_are_never_read_as_an_image(root, capsys):
     data = (root / "s/input.lmdb/data.mdb").read_bytes()
     part = (root / "s/input/4.bmp").read_bytes()[1000:1500]
     (root / "s/input.lmdb/data.mdb").write_bytes(data.replace(part, bytes(500)))
-    assert main(arguments("check", root)) == 1 and "4.bmp changed" in capsys.readouterr().out
+    with pytest.raises(UdbmError, match=r"4\.bmp fails its checksum"):
+        dataset(root)[4]
+    assert main(arguments("check", root)) == 1 and "4.bmp fails" in capsys.readouterr().out
+    assert main(arguments("lmdb", root)) == 0 and dataset(root)[4]["lq"].equal(dataset(root)[4]["gt"])
+
+
+def test_a_fingerprint_follows_any_files_size_but_not_the_backend(tmp_path):
+    write_pairs((root := tmp_path) / "s", 40)
+    assert main(arguments("lmdb", root)) == 0
+    packed, files = (AiODataset({**pair_set("s"), "data_root": str(root), "io_backend": b}) for b in ("lmdb", "disk"))
+    before = files.source.fingerprint()
+    assert packed.source.fingerprint() == before
+    unsampled = min(set(range(len(files))) - set(spread(len(files), 32)))
+    write_image(root / "s/target" / files.source.name(unsampled), photo(width=9))
+    assert files.source.fingerprint() != before
 
 
 def test_format_1_and_basicsrs_lmdbs_are_compared_too(tmp_path, capsys):

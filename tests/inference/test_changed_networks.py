@@ -6,7 +6,8 @@ from support import decibels, randomize
 from torch import nn
 
 from udbm_plugin import Restorer
-from udbm_plugin.archs import NAFNet, UDBMArch, block
+from udbm_plugin.archs import block
+from udbm_plugin.archs.unet import UNet
 from udbm_plugin.inference import runner
 from udbm_plugin.networks.building import call
 from udbm_plugin.networks.pipeline import Pipeline
@@ -50,6 +51,7 @@ LATE_CHANGES = {
     "another norm": replaced("encoders.0.0.norm2", lambda _: nn.GroupNorm(1, 4)),
     "another conv5": replaced("encoders.0.0.conv5", lambda _: nn.Conv2d(4, 4, 3, padding=1)),
     "an added activation": replaced("intro", lambda conv: nn.Sequential(conv, nn.ReLU())),
+    "another bias": lambda network: setattr(network.ending, "bias", nn.Parameter(torch.ones(3) / 9)),
     "other weights": lambda network: randomize(network.middle_blks, seed=1),
     "an added block": lambda network: network.encoders[0].append(network.encoders[0][0]),
 }
@@ -100,6 +102,14 @@ def test_an_edit_of_our_own_block_takes_effect(pipeline, image, monkeypatch):
     assert_followed(pipeline, image, lambda _: monkeypatch.setattr(block, "gate", lambda x: x.chunk(2, 1)[0].relu()))
 
 
+def test_a_forward_that_is_added_inside_our_package_takes_effect(pipeline, image, monkeypatch):
+    def forward(*arguments):
+        return UNet.forward(*arguments) / 2
+
+    forward.__module__ = "udbm_plugin.archs.mine"
+    assert_followed(pipeline, image, lambda network: monkeypatch.setattr(type(network), "forward", forward))
+
+
 def test_a_hook_that_only_looks_changes_nothing(pipeline, image):
     before = own_result(pipeline, image)
     with nn.modules.module.register_module_forward_hook(lambda *_: None):
@@ -110,8 +120,7 @@ def test_a_subclass_that_computes_the_same_keeps_the_engine(pipeline, image, mon
     for network in pipeline.children():
         subclass(network, describe=lambda self: "mine")
     expected, restorer = own_result(pipeline, image), Restorer(pipeline, "cpu", "fp32")
-    for arch in (NAFNet, UDBMArch):
-        monkeypatch.setattr(arch, "forward", None)
+    monkeypatch.setattr(UNet, "forward", None)
     assert decibels(restorer(image, noise=image), expected) > 120
 
 

@@ -282,3 +282,19 @@ def test_the_command_imports_neither_torch_for_help_nor_basicsr_to_restore(model
     assert "restore" in execute([sys.executable, "-c", script, "torch", "--help"])
     arguments = ["restore", tmp_path / "a.png", "-m", model_file, "-o", tmp_path / "out"]
     assert "Restored 1 of 1" in execute([sys.executable, "-c", script, "basicsr", *arguments])
+
+
+def test_explicit_defaults_are_the_same_settings_and_stale_extras_go(restore, tmp_path, capsys):
+    RGB.save(tmp_path / "in/a.png")
+    assert (
+        restore("--compare") == restore("--eta", "0", "--strength", "1") == 0 and "Skipped 1" in capsys.readouterr().out
+    )
+    assert restore("--seed", "3", "--overwrite") == 0 and not (tmp_path / "out/a.png.compare.png").exists()
+
+
+def test_originals_in_the_output_folder_are_never_taken_for_results(restore, tmp_path, capsys):
+    (tmp_path / "in/2023").mkdir()
+    for name in ("in/2023/old.png", "in/b.png", "new.png"):
+        RGB.save(tmp_path / name)
+    assert restore(inputs=["new.png"], output="in/2023") == 0
+    assert restore(output="in/2023") == 1 and "inputs too: 2023/old.png." in capsys.readouterr().err

@@ -19,7 +19,10 @@ from support import (
     load,
     load_state,
     log_of,
+    model_for,
+    pair_set,
     part,
+    randomize,
     save_options,
     score,
     scoring_options,
@@ -127,22 +130,24 @@ def test_keys_state_optimisers_and_log_entries_of_ones_own(data_root, tmp_path):
 
         def __init__(self, opt):
             super().__init__(opt)
-            self.level = torch.nn.Parameter(torch.zeros(()))
+            self.level, self.calls = torch.nn.Parameter(torch.zeros(())), 0
+            self.net_g.ending = torch.nn.Conv2d(4, 3, 3, padding=1).to(memory_format=torch.channels_last)
 
         def setup_optimizers(self):
             super().setup_optimizers()
             self.optimizers.append(torch.optim.SGD([self.level], 0.1, momentum=0.5))
 
         def compute_losses(self):
+            self.calls += 1
             self.lq = self.lq * np.random.uniform(0.5, 1)
             return super().compute_losses() | {"l_level": (self.level - self.opt["train"]["anchor"]) ** 2}
 
         def training_state(self):
-            return super().training_state() | {"level": self.level.detach()}
+            return super().training_state() | {"level": self.level.item(), "calls": self.calls}
 
         def resume_training(self, state):
             super().resume_training(state)
-            self.level.data.copy_(state["level"])
+            self.calls = state["calls"]
 
         def get_current_log(self):
             return super().get_current_log() | {"level": self.level.item()}
@@ -156,6 +161,12 @@ def test_keys_state_optimisers_and_log_entries_of_ones_own(data_root, tmp_path):
         train(tmp_path, options, *changes, "train:ancor=1")
 
 
+class WithAHead(RelaxedBridgeModel.Pipeline):
+    def __init__(self, spec):
+        super().__init__(spec)
+        self.head = torch.nn.Conv2d(3, 3, 1)
+
+
 def adds_a_layer(self, opt):
     RelaxedBridgeModel.__init__(self, opt)
     self.net_g.extra = torch.nn.Linear(1, 1)
@@ -167,6 +178,7 @@ def adds_a_layer(self, opt):
         ({"optimize_parameters": lambda self, current_iter: None}, "must call its parent's"),
         ({"compute_losses": lambda self: {"l_map": self.lq}}, r"l_map must be .* not \(4, 3, 16, 16\)"),
         ({"__init__": adds_a_layer}, "Add it in an arch"),
+        ({"Pipeline": WithAHead}, r"No stage would train head\.weight"),
     ],
 )
 def test_a_subclass_that_would_go_wrong_silently_is_stopped(data_root, tmp_path, members, message):
@@ -242,6 +254,9 @@ def test_a_script_builds_from_a_plain_dict_an_edited_one_or_parse_options(usual,
     model.validation(DataLoader(build_dataset(parsed["datasets"]["val_b"])), 8, None)
     tested = score(tmp_path, scoring_options(data_root, usual / "models/net_g_latest.pth"))
     assert model.metric_results["psnr"] == read_scores(tested / "scores.json").sets[1].mean("psnr")
+    edited["name"] = "second"
+    with pytest.raises(UdbmError, match="Other keys follow from name"):
+        build_model(edited)
     with pytest.raises(UdbmError, match="mean 'total_iter'"):
         build_model(options | {"train": {"totl_iter": 1}})
 
@@ -253,3 +268,67 @@ def test_a_run_parses_its_options_once(data_root, tmp_path, monkeypatch):
     )
     train(tmp_path, train_options(data_root))
     assert parsed == ["BridgeOptions", "MixedSet", "ScoredSet", "ScoredSet"]
+
+
+def test_a_feature_hook_and_a_further_key_of_the_batch_leave_the_checkpoint_portable(data_root, tmp_path):
+    @MODEL_REGISTRY.register()
+    class Mine(RelaxedBridgeModel):
+        def __init__(self, opt):
+            super().__init__(opt)
+            self.net_g.middle_blks.register_forward_hook(self.keep)
+
+        def keep(self, layer, inputs, output):
+            self.features = output
+
+        def feed_data(self, data):
+            super().feed_data(data)
+            self.paths = data["gt_path"]
+
+        def compute_losses(self):
+            losses = super().compute_losses()
+            return losses | ({"l_features": self.features.square().mean()} if self.stage == "bridge" else {})
+
+    run = train(tmp_path, train_options(data_root), MINE)
+    assert "l_features" in log_of(run) and Restorer.load(run / "models/net_g_latest.pth").spec.tested_by is None
+
+
+WITH_STATISTICS = """
+from basicsr.utils.registry import ARCH_REGISTRY
+from torch import nn
+
+@ARCH_REGISTRY.register()
+class Normed(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3, momentum=0.9), nn.Sigmoid())
+"""
+
+
+def test_two_ranks_validate_with_the_statistics_that_are_saved(data_root, tmp_path, monkeypatch):
+    (tmp_path / "normed.py").write_text(WITH_STATISTICS)
+    monkeypatch.setenv("UDBM_IMPORTS", str(tmp_path / "normed.py"))
+    execute(command("train", tmp_path, train_options(data_root, network_g={"type": "Normed"}), *PLAIN, ranks=2))
+    run, sets = tmp_path / "experiments/run", {"test_b": pair_set("b"), "test_one": pair_set("one")}
+    tested = score(tmp_path, scoring_options(data_root, run / "models/net_g_best.pth", datasets=sets))
+    scores = [image.output["psnr"] for found in read_scores(tested / "scores.json").sets for image in found.images]
+    assert list(load_state(run)["best"]["images"].values()) == scores
+
+
+def test_checkpointing_repeats_a_blocks_dropout():
+    gradients = []
+    for recompute in (False, True):
+        torch.manual_seed(0)
+        block = randomize(NAFNet(width=4)).middle_blks[0]
+        block.conv3, block.recompute = torch.nn.Sequential(block.conv3, torch.nn.Dropout()), recompute
+        block(torch.rand(2, 4, 8, 8)).sum().backward()
+        gradients.append(block.conv1.weight.grad)
+    assert_same(*gradients)
+
+
+def test_a_restorer_that_is_kept_follows_the_training(data_root, tmp_path):
+    model, image = model_for(tmp_path, train_options(data_root)), torch.rand(4, 3, 16, 16)
+    for iteration in range(1, 4):
+        model.feed_data({"lq": image, "gt": 1 - image})
+        model.optimize_parameters(iteration)
+        if iteration == 1:
+            kept = Restorer(model.pipeline, "cpu", "fp32")
+    assert_same(kept(image), Restorer(model.pipeline, "cpu", "fp32")(image), 1e-5)

@@ -144,7 +144,10 @@ def test_the_losses_are_algorithm_1s(data_root, tmp_path):
 
 
 def test_a_bridges_pixel_loss_sees_twice_the_range_that_further_losses_do(data_root, tmp_path):
-    changes = ["train:pixel_opt={type: CharbonnierLoss, eps: 0.01}", "train:losses:mse={type: MSELoss, loss_weight: 3}"]
+    changes = [
+        "train:pixel_opt={type: CharbonnierLoss, eps: 0.01}",
+        "train:losses:mse={type: MSELoss, loss_weight: 3, per_sample: true}",
+    ]
     changes += ["train:losses:tv={type: WeightedTVLoss, stages: [bridge]}"]
     model = model_for(tmp_path, train_options(data_root), *changes)
     assert fed(model, 1).compute_losses().keys() == {"l_pix", "l_mse"}
@@ -152,7 +155,7 @@ def test_a_bridges_pixel_loss_sees_twice_the_range_that_further_losses_do(data_r
     expected = {
         "l_pix": ((2 * error) ** 2 + 0.01).sqrt().mean((1, 2, 3)),
         "l_mse": 3 * error.square().mean((1, 2, 3)),
-        "l_tv": sum(model.output.diff(dim=dim).abs().mean((1, 2, 3)) for dim in (2, 3)),
+        "l_tv": sum(model.output.diff(dim=dim).abs().mean() for dim in (2, 3)),
     }
     torch.testing.assert_close(losses, expected)
 

@@ -1,6 +1,7 @@
 """A run's folder has one owner and one history."""
 
 import json
+import re
 import resource
 import shutil
 import signal
@@ -12,6 +13,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 from support import (
+    GOLDEN,
     assert_same,
     assert_same_run,
     command,
@@ -270,3 +272,43 @@ def test_another_validation_set_starts_a_new_best_and_keeps_the_old(run, data_ro
     write_pairs(data / "b", 3, seed=5)
     train(tmp_path, train_options(data), "--auto_resume", "train:total_iter=10")
     assert_same([load(run, f"best_at_{best}"), load(run, "best")], [load(run, best), load(run, 10)])
+
+
+def test_a_collapsed_run_prunes_nothing_and_fails_even_when_resumed(run, data_root, tmp_path):
+    before = files_in(run / "models")
+    changes = ["--auto_resume", "train:total_iter=16", "train:optim_g:lr=0.1", "logger:keep_checkpoints=2"]
+    for _ in range(2):
+        with pytest.raises(UdbmError, match="ended collapsed"):
+            train(tmp_path, train_options(data_root), *changes)
+    first = int(re.search(r"collapsed at iteration (\d+)", log_of(run))[1])
+    assert set(range(first - 4, 17, 2)) <= set(RunFolder(run).iterations())
+    assert before[run / "models/net_g_latest.pth"] == (run / "models/net_g_latest.pth").read_bytes()
+
+
+def test_the_best_survives_a_rollback_and_the_saved_options(run, data_root, tmp_path):
+    state = f"path:resume_state={run}/training_states/6.state"
+    train(tmp_path, run / "options.yml", state, "train:optim_g:lr=0.05", "train:total_iter=7")
+    assert load_state(run, 7)["best"]["iter"] == 6 and "have changed" not in log_of(run)
+    assert_same(load(run, "best"), load(run, 6))
+    assert "lr: 0.05" in (run / "options.yml").read_text()
+
+
+def test_the_best_of_a_format_1_run_is_kept(data_root, tmp_path):
+    run = shutil.copytree(GOLDEN / "format_1", tmp_path / "experiments/run")
+    shutil.copy(run / "models/net_g_6.pth", run / "models/net_g_best.pth")
+    train(tmp_path, train_options(data_root), "--auto_resume")
+    assert_same(load(run, "best_at_6"), load(GOLDEN / "format_1", 6))
+
+
+def test_a_linked_folder_stays_locked_and_a_deleted_lock_costs_nothing(finished, data_root, tmp_path):
+    real = shutil.copytree(finished, tmp_path / "scratch/elsewhere", ignore=shutil.ignore_patterns("*.log", "4.state"))
+    (tmp_path / "experiments").mkdir()
+    (tmp_path / "experiments/run").symlink_to(real)
+    with running(tmp_path, train_options(data_root)) as job:
+        with pytest.raises(UdbmError, match="in use"):
+            train(tmp_path, train_options(data_root))
+        (tmp_path / "scratch/.elsewhere.lock").unlink()
+        time.sleep(2.5)  # for the owner to notice
+        job.terminate()
+        assert job.wait(60) == 143
+    assert_saved_its_last_step(real)

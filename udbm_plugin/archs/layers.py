@@ -59,5 +59,5 @@ class Recomputable(nn.Module):
 
     def run(self, body: Callable[..., Tensor], *inputs: Tensor | None) -> Tensor:
         if self.recompute and torch.is_grad_enabled():
-            return checkpoint(body, *inputs, use_reentrant=False, preserve_rng_state=False)
+            return checkpoint(body, *inputs, use_reentrant=False)
         return body(*inputs)

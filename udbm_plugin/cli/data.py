@@ -37,7 +37,7 @@ def check(args: Namespace) -> int:
     checks = [check_set(s.name, s.spec, s.scored is None, s.absent) for s in sets_in(args.opt, args.force_yml)]
     lines = [["set", "images", "published", "unused targets", "problems"]]
     for found in checks:
-        count = "missing" if found.count is None else f"{found.count:,}"
+        count = ("unusable" if found.problems else "missing") if found.count is None else f"{found.count:,}"
         published = " or ".join(f"{number:,}" for number in found.published)
         lines.append([found.name, count, published, f"{found.unused_targets:,}", f"{len(found.problems):,}"])
     print(align(lines))

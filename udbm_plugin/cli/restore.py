@@ -13,9 +13,9 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("-o", "--output", type=path, required=True, metavar="FOLDER")
     add_model(parser)
     parser.add_argument("--steps", type=positive, default=1, help="sampling steps (default: 1)")
-    parser.add_argument("--eta", type=float, default=0, help="with several steps: 0 is DDIM (default) and 1 is DDPM")
+    parser.add_argument("--eta", type=float, default=0.0, help="with several steps: 0 is DDIM (default) and 1 is DDPM")
     parser.add_argument("--seed", type=int, default=0, help="of the sampler's noise (default: 0)")
-    parser.add_argument("--strength", type=float, default=1, help="a factor on the uncertainty map (default: 1)")
+    parser.add_argument("--strength", type=float, default=1.0, help="a factor on the uncertainty map (default: 1)")
     parser.add_argument(
         "--equalize",
         choices=["auto", "always", "never"],
@@ -60,7 +60,9 @@ def restore(args: Namespace) -> int:
             bar.set_postfix_str(f"this one {share:.0%}", refresh=False)
             bar.update(0)
 
-        for outcome in restore_files(restorer, model, jobs, settings, extras, args.png, args.overwrite, show):
+        for outcome in restore_files(
+            restorer, model, jobs, settings, extras, list(EXTRAS), args.png, args.overwrite, show
+        ):
             if outcome.error is not None:
                 bar.write(f"Failed: {outcome.job.source}: {outcome.error}", sys.stderr)
             elif outcome.verdict == "underexposed":

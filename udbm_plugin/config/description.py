@@ -45,9 +45,13 @@ def describe_model(options: Options, *stored: ModelSpec | None) -> ModelSpec:
     if getattr(lookup("model", options.model_type, MODELS), "Pipeline", Pipeline) is not Pipeline:
         spec = replace(spec, pipeline=options.model_type)
     own = options.model_dump(mode="json", include=options.own_keys())
-    given = {key: value for key, value in own.items() if key in options.model_fields_set}
+    for key in own.keys() - options.model_fields_set:
+        if spec.own_options.get(key, own[key]) != own[key]:
+            raise UdbmError(
+                f"The checkpoint has {key} {spec.own_options[key]}, not the default. Set it in the options."
+            )
     modules = {name: module for other in known for name, module in other.modules.items()}
-    return replace(spec, own_options=own | spec.own_options | given, modules=modules)
+    return replace(spec, own_options=spec.own_options | own, modules=modules)
 
 
 def describe_file(file: Path, overrides: Sequence[str]) -> ModelSpec:

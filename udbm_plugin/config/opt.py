@@ -12,8 +12,9 @@ from udbm_plugin import distributed
 from udbm_plugin.config.loading import check_options, load_options
 from udbm_plugin.config.schema import HostOptions, Options
 from udbm_plugin.data.options import MixedSet, ScoredSet
+from udbm_plugin.errors import UdbmError
 from udbm_plugin.files import user_path
-from udbm_plugin.networks.checkpoint import read_checkpoint
+from udbm_plugin.networks.checkpoint import read_checkpoint, read_torch_file
 from udbm_plugin.sections import Opt
 
 # What BasicSR adds to a file's keys.
@@ -29,8 +30,10 @@ def load_opt(path: str | Path, overrides: Sequence[str] = (), is_train: bool = T
 
 def checked_opt(opt: dict[str, Any]) -> Opt:
     """`opt` itself if we made it. One that a script wrote or edited is checked and completed as a file is."""
-    if isinstance(opt, Opt) and not opt.is_edited():
+    if isinstance(opt, Opt) and not opt.edited():
         return opt
+    if isinstance(opt, Opt) and (spread := opt.edited() & {"name", "manual_seed", "data_root", "io_backend"}):
+        raise UdbmError(f"Other keys follow from {', '.join(sorted(spread))}. Change that in load_opt's `overrides`.")
     raw = copy.deepcopy({"datasets": {}, **{key: value for key, value in opt.items() if key not in _RUN_KEYS}})
     paths = raw.get("path") or {}
     raw["path"] = {key: value for key, value in paths.items() if key not in _RUN_PATHS}
@@ -50,11 +53,11 @@ def count_gpus(options: Options | HostOptions) -> int:
     return torch.cuda.device_count() if options.num_gpu == "auto" else min(options.num_gpu, torch.cuda.device_count())
 
 
-def make_opt(
-    options: Options | HostOptions, folder: Path, is_train: bool, state: Path | None = None, seed: int | None = None
-) -> Opt:
-    """`state` is the one to resume from, and `seed` the one to use if the options give none."""
-    seed = seed if options.manual_seed is None else options.manual_seed
+def make_opt(options: Options | HostOptions, folder: Path, is_train: bool, state: Path | None = None) -> Opt:
+    """`state` is the one to resume from, if that is not the options' own. It gives the seed if they do not."""
+    seed, resumed = options.manual_seed, state or dict(options.path).get("resume_state")
+    if seed is None and is_train and resumed:
+        seed = read_torch_file(Path(resumed), lazy=True).get("seed")
     seed = distributed.gather(secrets.randbelow(2**31) if seed is None else seed)[0]
     opt = options.model_dump()
     opt.update(is_train=is_train, manual_seed=seed, num_gpu=count_gpus(options))

@@ -147,6 +147,8 @@ class Loss(OpenSection):
     """A factor on it, whether or not its class takes one."""
     stages: Annotated[list[Stage], Field(min_length=1)] = Field(["estimator", "bridge", "network"])
     """The stages that use it. `network` is the only stage of `RestorationModel`."""
+    per_sample: bool = False
+    """Call it on one sample at a time, which splits it by task in the log. Otherwise it gets a GPU's whole part."""
 
 
 class Scheduler(OpenSection):
@@ -183,7 +185,8 @@ class Training(Section):
     grad_clip: PositiveFloat | None = None
     """The largest gradient norm."""
     pixel_opt: OpenSection = Field(default_factory=lambda: OpenSection(type="L1Loss"))
-    """A registered loss. It sees images in [-1, 1] in a bridge, and in [0, 1] in `RestorationModel`."""
+    """A registered loss, called on each sample. It sees images in [-1, 1] in a bridge,
+    and in [0, 1] in `RestorationModel`."""
     perceptual_opt: OpenSection | None = None
     """BasicSR's `PerceptualLoss`, on [0, 1] images in the last stage."""
     losses: dict[str, Loss] = Field(default_factory=dict)
@@ -233,7 +236,7 @@ class Validation(Section):
     precision: Precision = "fp32"
     steps: int = 1
     """Of the sampler."""
-    eta: float = 0
+    eta: float = 0.0
     """0 is DDIM and 1 is DDPM."""
     seed: Seed = 0
     """Of the sampler's noise, which each image draws afresh."""

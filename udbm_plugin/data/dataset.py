@@ -29,7 +29,7 @@ class AiODataset(Dataset):
 
     def __init__(self, opt: dict[str, Any]) -> None:
         self.opt, phase = opt, "train" if "tasks" in opt else "test"
-        if isinstance(opt, Opt) and not opt.is_edited():
+        if isinstance(opt, Opt) and not opt.edited():
             self.options = options = opt.section
         else:
             schema = self.MixedSet if phase == "train" else self.ScoredSet

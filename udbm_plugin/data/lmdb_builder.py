@@ -22,6 +22,7 @@ from udbm_plugin.data.stores import (
     FolderStore,
     LmdbStore,
     close_lmdb,
+    image_checksum,
     lmdb_key,
 )
 from udbm_plugin.errors import UdbmError
@@ -38,11 +39,16 @@ def build_lmdb(folder: Path, names: list[str], target: Path) -> bool:
     with locks.claimed(target):
         origin = {"format": LMDB_FORMAT, **file_stats(folder, names)}  # first, so that a later change shows
         if target.exists() and _is_current(LmdbStore(target), folder, names):
-            if LmdbStore(target).origin() not in ({}, origin):  # the files were copied, and are the same
-                write_text(target / ORIGIN_FILE, json.dumps(origin))
+            known = LmdbStore(target).origin()
+            if known and known != (now := known | origin | _packed(target)):  # the files were copied, and are the same
+                write_text(target / ORIGIN_FILE, json.dumps(now))
             return False
         _build(FolderStore(folder), names, target, origin)
         return True
+
+
+def _packed(path: Path) -> dict[str, int]:
+    return {"packed": (path / "data.mdb").stat().st_mtime_ns}
 
 
 def _is_current(store: LmdbStore, folder: Path, names: list[str]) -> bool:
@@ -51,9 +57,11 @@ def _is_current(store: LmdbStore, folder: Path, names: list[str]) -> bool:
     close_lmdb(store.path)
     try:
         stored = store.listed()
-        found = difference(store, store.names(), folder, names, "changed" if ours else "sample")
+        whole = store.names()
+        touched = not _packed(store.path).items() <= store.origin().items()
+        found = difference(store, whole, folder, names, "sample" if not ours else "all" if touched else "changed")
     except DamagedLmdbError as error:
-        found = str(error).partition(". Build")[0]
+        found = str(error).rpartition(". ")[0]
     if found is None:
         return True
     if not ours:
@@ -74,9 +82,9 @@ def _build(store: FolderStore, names: list[str], target: Path, origin: dict[str,
     shutil.rmtree(partial, ignore_errors=True)
     try:
         partial.mkdir(parents=True)
-        lines = _fill(store, names, partial, sum(origin["sizes"]))
+        lines, checksums = _fill(store, names, partial, sum(origin["sizes"]))
         write_bytes(partial / META_FILE, lmdb_key("".join(lines)))
-        write_text(partial / ORIGIN_FILE, json.dumps(origin))
+        write_text(partial / ORIGIN_FILE, json.dumps(origin | _packed(partial) | {"checksums": checksums}))
         if target.exists():
             close_lmdb(target)
             shutil.rmtree(replaced, ignore_errors=True)
@@ -89,15 +97,16 @@ def _build(store: FolderStore, names: list[str], target: Path, origin: dict[str,
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _fill(store: FolderStore, names: list[str], path: Path, total_bytes: int) -> list[str]:
-    """Write the files, and return their lines for meta_info.txt."""
+def _fill(store: FolderStore, names: list[str], path: Path, total_bytes: int) -> tuple[list[str], list[int]]:
+    """Write the files, and return their lines for meta_info.txt and their checksums."""
 
-    def load(name: str) -> tuple[bytes, str]:
+    def load(name: str) -> tuple[bytes, str, int]:
         data = store.read(name)
         height, width, channels = decode(data, store.path / name).shape
-        return data, f"{name} ({height},{width},{channels}) 1\n"
+        return data, f"{name} ({height},{width},{channels}) 1\n", image_checksum(name, data)
 
     lines: list[str] = []
+    checksums: list[int] = []
     pending: list[tuple[bytes, bytes]] = []
     pending_bytes = 0
     # Each value wastes under a page, and the map is only address space until it is written.
@@ -107,8 +116,9 @@ def _fill(store: FolderStore, names: list[str], path: Path, total_bytes: int) ->
             if len(key) > env.max_key_size() or "\n" in name or "\r" in name:
                 raise UdbmError(f"The name {name!r} is too long for an LMDB key, or has a line break. Rename it.")
         loaded = tqdm(in_order(load, names), store.path.name, len(names), unit="image", disable=None)
-        for key, (data, line) in zip(keys, loaded, strict=True):
+        for key, (data, line, checksum) in zip(keys, loaded, strict=True):
             lines.append(line)
+            checksums.append(checksum)
             pending.append((key, data))
             pending_bytes += len(data)
             if pending_bytes > _COMMIT_BYTES or len(lines) == len(names):
@@ -116,4 +126,4 @@ def _fill(store: FolderStore, names: list[str], path: Path, total_bytes: int) ->
                     transaction.cursor().putmulti(pending)
                 pending, pending_bytes = [], 0
         env.sync(True)
-    return lines
+    return lines, checksums

@@ -161,10 +161,11 @@ class Source:
         return lq
 
     def fingerprint(self) -> str:
-        """Of the count, the names and a sample of the files. Moving the data or packing it changes nothing."""
+        """Of all names and sizes, and a sample of the files. Moving the data or packing it changes nothing."""
         total = hashlib.sha256(self.rows.tobytes())
         for column, side in enumerate(filter(None, (self.inputs, self.targets))):
             total.update(side.names.text.data)
+            total.update(repr(side.store.sizes(map(side.names.__getitem__, range(len(side.names))))).encode())
             for row in spread(len(self), 32):
                 with suppress(UdbmError):
                     total.update(side.store.read(side.names[self.rows[row, column]]))

@@ -4,11 +4,15 @@ import json
 import os
 import re
 import threading
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import lmdb
+import numpy as np
 
 from udbm_plugin.data.images import is_hidden, list_images, read_file
 from udbm_plugin.errors import UdbmError
@@ -33,15 +37,28 @@ class FolderStore:
     def read(self, name: str) -> bytes:
         return read_file(self.path / name)
 
+    def sizes(self, names: Iterable[str]) -> list[int]:
+        found = []
+        for name in names:
+            with suppress(OSError):
+                found.append(os.stat(f"{self.path}/{name}").st_size)
+        return found
+
 
 # LMDB refuses to open one file twice in a process. A read-only handle without locks also survives a fork.
 _handles: dict[str, lmdb.Environment] = {}
+_checksums: dict[str, np.ndarray] = {}
 _opening = threading.Lock()
 
 
 def close_lmdb(path: Path) -> None:
+    _checksums.pop(os.path.realpath(path), None)
     if (handle := _handles.pop(os.path.realpath(path), None)) is not None:
         handle.close()
+
+
+def image_checksum(name: str, data: bytes) -> int:
+    return zlib.crc32(data, zlib.crc32(lmdb_key(name)))
 
 
 def lmdb_key(text: str) -> bytes:
@@ -107,7 +124,25 @@ class LmdbStore:
             raise self.damaged(error) from error
         if data is None:
             raise self.damaged(f"it lists {name} but does not hold it")
+        # A PNG checks itself when it is decoded.
+        if data[:4] != b"\x89PNG" and len(known := self._checksums()):
+            found = image_checksum(name, data)
+            if known[min(int(known.searchsorted(found)), len(known) - 1)] != found:
+                raise DamagedLmdbError(
+                    f"{self.path} is damaged: {name} fails its checksum. Delete it, and build it again."
+                )
         return bytes(data)
+
+    def sizes(self, names: Iterable[str]) -> list[int]:
+        """Of the files that it was built from. Empty if it does not say."""
+        known = dict(zip(self.listed(), self.origin().get("sizes", ()), strict=False))
+        return [known[name] for name in names if name in known]
+
+    def _checksums(self) -> np.ndarray:
+        """Sorted, in an array. A dict by name would be copied by each forked worker."""
+        if (key := str(self.path)) not in _checksums:
+            _checksums[key] = np.sort(np.array(self.origin().get("checksums", ()), np.int64))
+        return _checksums[key]
 
     def _handle(self) -> lmdb.Environment:
         key = str(self.path)

@@ -20,7 +20,7 @@ def start_afresh(opt: Opt) -> None:
     try:
         earlier = archive(root)
         for folder in (paths["models"], paths["training_states"]) if opt["is_train"] else (root,):
-            Path(folder).mkdir(parents=True)
+            Path(folder).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         key = "experiments_root" if opt["is_train"] else "results_root"
         raise UdbmError(f"Cannot create {root}: {error.strerror}. Set path.{key}.") from error
@@ -33,8 +33,6 @@ def start_afresh(opt: Opt) -> None:
 def save_options(opt: Opt, file: Path, start: int) -> None:
     """With the bases and the overrides applied, so that it repeats the run. A copy that differs is kept."""
     target = Path(opt["path"]["log"], file.name)
-    if target.exists() and target.resolve() == file.resolve():
-        return
     options = opt.section.model_dump(mode="json", exclude_none=True) | {"manual_seed": opt["manual_seed"]}
     for (name, entry), key in itertools.product(options["datasets"].items(), ("data_root", "io_backend")):
         if isinstance(opt.section.datasets[name], OurSet) and entry[key] == options[key]:

@@ -86,11 +86,14 @@ def _of_datasets(options: Any, our_model: bool) -> Iterator[Rule]:
 
         if name == "train":
             yield under("dataset_enlarge_ratio", "use_shuffle"), "a run is one shuffled pass that never ends early"
+            yield under("seed") if isinstance(entry, MixedSet) else [], "the samples follow manual_seed"
             loading = ["num_prefetch_queue", "persistent_workers", *["prefetch_mode"] * our_model]
             yield under(*loading), "workers always read ahead, and stay for the whole run"
         elif not our_model:
             keys = ["task", "metrics", *["max_images"] * (not isinstance(entry, OurSet))]
             yield under(*keys), f"{options.model_type} has its own validation"
+        if isinstance(entry, OurSet) and entry.io_backend.type == "disk":
+            yield under("root", place=("datasets", name, "io_backend")), "its type is disk"
         sets: dict[tuple[str, ...], Any] = {("datasets", name): entry}
         if isinstance(entry, MixedSet):
             sets = {("datasets", name, "tasks", task): images for task, images in entry.tasks.items()}
@@ -111,7 +114,12 @@ def _of_ours(opt: Opt, model: Any) -> Iterator[Rule]:
         (training or not options.val.save_img, ["val.suffix"], "it names the images that test.py saves"),
         (not options.path.pretrain_network_g, ["path.param_key_g"], "there is no pretrain_network_g"),
         (not options.path.pretrain_network_u, ["path.param_key_u"], "there is no pretrain_network_u"),
-        (not training, ["train", "logger", "path.resume_state", "val.val_freq"], "this is test.py"),
+        (training, ["path.results_root"], "this is train.py"),
+        (
+            not training,
+            ["path.experiments_root", "train", "logger", "path.resume_state", "val.val_freq"],
+            "this is test.py",
+        ),
         (is_ours(model.net_g), ["network_g.pad_multiple"], "our archs pad their inputs themselves"),
         (bridge and is_ours(pipeline.estimator), ["network_u.pad_multiple"], "our archs pad their inputs themselves"),
     ]

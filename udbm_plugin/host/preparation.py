@@ -55,7 +55,7 @@ def parse(
         claim(folder)
     given = dict(options.path).get("resume_state")
     resumed = find_resumption(RunFolder(folder), given, args.auto_resume, ours) if is_train else None
-    opt = make_opt(options, folder, is_train, *((resumed.path, resumed.state.get("seed")) if resumed else ()))
+    opt = make_opt(options, folder, is_train, resumed.path if resumed else None)
     set_random_seed(opt["manual_seed"] + opt["rank"])
     return opt, resumed
 
@@ -77,9 +77,7 @@ class Run:
             if is_train:
                 self.train_loader = self._build_train_loader()
                 self.trains = self.start < int(self.opt["train"]["total_iter"])
-                past = history.read(self.resumed.folder.root, self.start) if self.resumed else []
-                now = history.recipe(self.opt, self.train_loader.dataset, getattr(self.model, "dtype", torch.float32))
-                self.history = history.extended(past, self.start, now, self.trains)
+                distributed.on_first_rank(self._trace_history)
             self.sets = self._build_scored_sets()
             for line in idle_keys(self.opt, self.model):
                 logger.warning(line)
@@ -92,6 +90,13 @@ class Run:
     def _claim(self, folder: Path) -> None:
         distributed.on_first_rank(lambda: locks.claim(folder))
         self.ending.callback(locks.release, folder)
+
+    def _trace_history(self) -> None:
+        past = history.read(self.resumed.folder.root, self.start) if self.resumed else []
+        if self.resumed and not past:
+            logger.warning(f"The run has no {history.FILE}, so any change to its options or data cannot be listed.")
+        now = history.recipe(self.opt, self.train_loader.dataset, getattr(self.model, "dtype", torch.float32))
+        self.history = history.extended(past, self.start, now, self.trains)
 
     def _build_our_model(self) -> None:
         self.model = model = build_model(self.opt)
@@ -152,6 +157,7 @@ class Run:
             self.folder.tidy(self.start)
         else:
             folders.start_afresh(self.opt)
+            locks.claim(self.folder.root)  # which notes the new folder
             if self.opt["is_train"]:
                 archive(self.board_folder)
         if self.opt["is_train"] and self.history:

@@ -12,10 +12,10 @@ from udbm_plugin.data.equalize import Verdict
 from udbm_plugin.data.images import SUFFIXES, list_images
 from udbm_plugin.data.parallel import helpers, in_order
 from udbm_plugin.data.photos import Photo, encode_photo, read_photo
-from udbm_plugin.errors import UdbmError
+from udbm_plugin.errors import UdbmError, some
 from udbm_plugin.hardware import free_memory
 from udbm_plugin.inference.restorer import Restoration, Restorer, Settings
-from udbm_plugin.inference.results import LIST, Origin, Results, digest
+from udbm_plugin.inference.results import Origin, Results, digest
 
 # Photos that we cannot read. They are reported, where other clutter is passed over.
 _UNSUPPORTED = (".gif", ".heic", ".heif", ".avif", ".jxl")
@@ -51,8 +51,8 @@ def _photos_in(folder: Path, output: Path) -> tuple[list[str], int]:
     top, inner = (Path(os.path.realpath(path)) for path in (folder, output))
     if top in inner.parents:
         inside = inner.relative_to(top).as_posix() + "/"
-        if any(name.startswith(inside) for name in inputs) and not (output / LIST).exists():
-            raise UdbmError(f"{output} holds photos that are inputs too. Choose another output folder.")
+        if own := [name for name in inputs if name.startswith(inside) and not results.lists(folder / name)]:
+            raise UdbmError(f"{output} holds photos that are inputs too: {some(own, 3)}. Choose another output folder.")
         inputs = [name for name in inputs if not name.startswith(inside)]
     return inputs, len(names) - len(inputs)
 
@@ -128,6 +128,7 @@ def restore_files(
     jobs: Sequence[Job],
     settings: Settings,
     extras: dict[str, Extra],
+    every_extra: Sequence[str],
     as_png: bool = False,
     overwrite: bool = False,
     progress: Callable[[float], None] | None = None,
@@ -160,6 +161,9 @@ def restore_files(
         for path, photo in work.files.items():
             if results.needs_writing(path, work.origin, overwrite):
                 results.write(path, encode_photo(photo), work.origin)
+        for path in map(work.job.extra, every_extra if overwrite else ()):
+            if (origins := results.origins(path)) and work.origin not in origins:  # of the result that was replaced
+                path.unlink()
         return Outcome(work.job, verdict=work.verdict)
 
     loaded = in_order(_guarded(read), jobs, helpers(restorer.device.type, 1))

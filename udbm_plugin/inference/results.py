@@ -45,6 +45,10 @@ class Results:
                         found.setdefault(entry["name"], []).append((entry["content"], entry["origin"]))
             return self._lists[folder]
 
+    def lists(self, path: Path) -> bool:
+        """Whether a result was ever written there."""
+        return path.name in self._list(path.parent)
+
     def origins(self, path: Path) -> list[Origin]:
         """What this file was made from. Empty unless it is a result, as it was written."""
         with suppress(OSError):

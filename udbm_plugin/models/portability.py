@@ -1,11 +1,13 @@
 """Whether a checkpoint alone, as `udbm restore` and export use it, gives what its model's validation gives."""
 
 import copy
+import logging
 from dataclasses import replace
 from typing import Any
 
 import torch
 
+from udbm_plugin.config.schema import MODELS
 from udbm_plugin.evaluation.validator import visuals_of
 from udbm_plugin.inference.restorer import Restorer
 from udbm_plugin.networks.pipeline import build_pipeline
@@ -14,22 +16,29 @@ from udbm_plugin.networks.spec import ModelSpec
 
 def describe(model: Any, base: type[Any]) -> ModelSpec:
     """The description to save. It names `model`, a subclass of `base`, if only that can run the checkpoint."""
-    spec, name = replace(model.pipeline.spec, tested_by=None), type(model).__name__
-    if type(model).__module__.startswith("udbm_plugin.") or (type(model).test is base.test and _agrees(model, spec)):
+    spec, kind = replace(model.pipeline.spec, tested_by=None), type(model)
+    if kind.__name__ in MODELS and kind.__module__.startswith("udbm_plugin."):
         return spec
-    return replace(spec, tested_by=name, modules=spec.modules | {name: type(model).__module__})
+    reason = _disagreement(model, spec) if kind.test is base.test else "it overrides test"
+    if reason is None:
+        return spec
+    logging.getLogger("basicsr").warning(f"Only test.py with {kind.__name__} can run this checkpoint, as {reason}.")
+    return replace(spec, tested_by=kind.__name__, modules=spec.modules | {kind.__name__: kind.__module__})
 
 
-def _agrees(model: Any, spec: ModelSpec) -> bool:
+def _disagreement(model: Any, spec: ModelSpec) -> str | None:
     """`feed_data` may prepare inputs, and `__init__` may alter the networks. Only a trial shows whether they do."""
     image, val = torch.rand(3, 45, 61, generator=torch.Generator().manual_seed(0)), model.options.val
     trial = copy.copy(model)  # which leaves the model's own lq, gt and output alone
     trial.is_train = False
     try:
+        item = {key: values[0] for key, values in model.last_data.items()} or {"lq": image, "gt": image}
         rebuilt = build_pipeline(spec)
         rebuilt.load_state_dict(model.averaged_pipeline().state_dict())
-        alone = Restorer(rebuilt, model.device, val.precision)(image, equalize=False, **val.sampling)
-        result = visuals_of(trial, {"lq": image, "gt": image, "lq_path": "trial.png", "gt_path": "trial.png"})["result"]
-        return torch.allclose(result[0], alone, rtol=0, atol=1e-4 if val.precision == "fp32" else 2e-2)
-    except Exception:  # the user's code needs more than an image
-        return False
+        restorer = Restorer(rebuilt, model.device, val.precision)
+        alone = restorer(item["lq"].cpu(), equalize=False, tile=False, **val.sampling)
+        difference = float((visuals_of(trial, item)["result"][0] - alone).abs().max())
+    except Exception as error:
+        return f"validating a training sample fails with {error!r}"
+    agrees = difference < (1e-4 if val.precision == "fp32" else 2e-2)
+    return None if agrees else f"its result differs by {difference:.2g} from the checkpoint's alone"

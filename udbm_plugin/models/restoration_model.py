@@ -33,12 +33,11 @@ from udbm_plugin.networks.spec import ModelSpec, Stage
 from udbm_plugin.registries import lookup
 from udbm_plugin.training import states
 from udbm_plugin.training.accumulation import Accumulation
-from udbm_plugin.training.divergence import has_diverged
 from udbm_plugin.training.ema import MovingAverage
 from udbm_plugin.training.interruption import Interruption
 from udbm_plugin.training.keeper import Keeper
 from udbm_plugin.training.losses import Criteria, Losses
-from udbm_plugin.training.optimization import Optimization, build_optimizers
+from udbm_plugin.training.optimization import Optimization, build_optimizers, require_trainable
 from udbm_plugin.training.parts import Parts
 from udbm_plugin.training.progress import Progress, Span
 from udbm_plugin.training.rates import LearningRate
@@ -64,7 +63,6 @@ class RestorationModel(BaseModel):
     output: Tensor
     uncertainty: Tensor | None = None
     tasks: Tensor | None = None
-    last_inputs: Tensor | None = None
     updating = False
     """Whether the weights are halfway through a step."""
 
@@ -109,6 +107,12 @@ class RestorationModel(BaseModel):
         """Never wrapped in DDP."""
         return self.pipeline.trained_in("network" if self.pipeline.spec.network_u is None else "bridge")
 
+    @net_g.setter
+    def net_g(self, network: nn.Module) -> None:
+        raise UdbmError(
+            "No checkpoint could rebuild a replaced net_g. Register it as an arch, and name it in network_g."
+        )
+
     @property
     def net_g_ema(self) -> nn.Module:
         """`net_g` itself while no EMA is kept."""
@@ -141,10 +145,8 @@ class RestorationModel(BaseModel):
             )
             for span in self.spans
         }
-        for span in self.spans:
-            network, optimizer = self.pipeline.trained_in(span.stage), train.optimizer_for(span.stage)
-            if span.end > self.iteration and not build_optimizers(network, optimizer, self.parts, train.precision):
-                raise UdbmError(f"train.parts freezes all that the {span.stage} stage trains. Leave that stage out.")
+        for span in self.spans[self.spans.index(self.span) :]:
+            require_trainable(self.pipeline.trained_in(span.stage), span.stage, train, self.parts)
         for block in self.pipeline.modules():
             if isinstance(block, Recomputable):
                 block.recompute = train.activation_checkpointing
@@ -153,6 +155,7 @@ class RestorationModel(BaseModel):
         self.compiled: dict[nn.Module, Any] = {}
         self.keeper = Keeper(self.folder, self.resumed, self.options.logger.keep_checkpoints)
         self.log_dict: dict[str, float] = {}
+        self.last_data: dict[str, Any] = {}
         logger.info(f"Training in {self.dtype} on {self.device}, {self.batches.size} samples a step.")
 
     def enter_stage(self, span: Span) -> None:
@@ -162,14 +165,16 @@ class RestorationModel(BaseModel):
         train, self.span, self.entered = self.options.train, span, span
         self.pipeline.spec = replace(self.pipeline.spec, stage=span.stage)
         self.network = self.pipeline.eval().trained_in(span.stage)
+        distributed.share_buffers(self.pipeline)
+        seed_global_generators(seed_for(self.opt["manual_seed"], "stage", span.stage))
         self.optimizers: list[Any] = []
         self.setup_optimizers()
         self.optimization = Optimization(self.network, self.optimizers, self.rates[span], train)
         self.accumulation = Accumulation(self.network, self.optimization.weights, self.options.find_unused_parameters)
         if self.network is self.net_g and train.ema_decay > 0:
-            self.ema = MovingAverage(self.network, train.ema_decay, train.ema_warmup)
+            self.ema = MovingAverage(self.network, train.ema_decay, train.ema_warmup, owner=self)
         self.compiled = {self.network: compile_or_fall_back(self.network)} if train.compile else {}
-        self.keeper.best = None
+        self.keeper.best, self.keeper.health.record = None, {}
         self.log_dict.clear()
         self.progress.start_stage()
         logger.info(f"Stage: {span.stage}, iterations {span.start + 1:,} to {span.end:,}.")
@@ -189,8 +194,8 @@ class RestorationModel(BaseModel):
         if self.entered and current_iter == self.iteration:
             return
         span = next((span for span in self.spans if span.start < current_iter <= span.end), None)
-        if span is None:
-            raise UdbmError(f"Iterations run from 1 to train.total_iter, {self.spans[-1].end:,}, not {current_iter}.")
+        if span is None or current_iter <= self.iteration:
+            raise UdbmError(f"Iterations go on from {self.iteration + 1:,} to train.total_iter, not at {current_iter}.")
         if span != self.entered:
             self.enter_stage(span)
         self.iteration = current_iter
@@ -207,7 +212,7 @@ class RestorationModel(BaseModel):
         self.lq, self.gt = move(data["lq"]), move(data["gt"]) if "gt" in data else None
         self.uncertainty = None
         if self.is_train:
-            self.tasks = data.get("task") if len(self.progress.tasks) > 1 else None
+            self.last_data, self.tasks = data, data.get("task") if len(self.progress.tasks) > 1 else None
             self.fed, self.part = self.batches.holding(len(self.lq)), slice(None)
 
     def run(self, network: nn.Module, x: Tensor, time: Tensor | None = None) -> Tensor:
@@ -228,11 +233,14 @@ class RestorationModel(BaseModel):
     def optimize_parameters(self, current_iter: int) -> None:
         """One optimiser step. One whose loss or gradient is not finite changes no weight."""
         self.begin_iteration(current_iter)
+        self._require_pairs()
+        if not self.keeper.health.record:
+            self.keeper.health.start(self.averaged_pipeline(), self.lq, self.gt)
         if not self.network.training:
             self.network.train()
             self.parts.hold_statistics()
         self.accumulate_gradients()
-        self.last_inputs, self.updating = self.lq[:2].detach(), True
+        self.updating = True
         skipped = self.optimization.step()
         if self.ema is not None:
             self.ema.update(current_iter - self.span.start, skipped)
@@ -241,11 +249,13 @@ class RestorationModel(BaseModel):
         self.validator.scores.clear()
         self.__dict__.pop("restorer", None)
 
+    def _require_pairs(self) -> None:
+        if self.gt is None or self.lq.shape != self.gt.shape or self.lq.shape[1] != 3:
+            raise UdbmError(f"Inputs and targets must be RGB of one size, here {tuple(self.lq.shape)}. Use scale 1.")
+
     def accumulate_gradients(self) -> None:
         """Go through the batch, `batch_size_per_gpu` samples at a time."""
         lq, gt, tasks, outputs = self.lq, self.gt, self.tasks, []
-        if gt is None or lq.shape != gt.shape or lq.shape[1] != 3:
-            raise UdbmError(f"Inputs and targets must be RGB of one size, and the inputs are {lq.shape}. Use scale 1.")
         self.fed = self.batches.holding(len(lq))
         size = self.options.train_set.batch_size_per_gpu
         for first in range(0, len(lq), size):
@@ -283,6 +293,7 @@ class RestorationModel(BaseModel):
 
     def nondist_validation(self, dataloader: Any, current_iter: int | str, tb_logger: Any, save_img: bool) -> None:
         """Score one set into `metric_results`, with `is_train` off. The last of the options' sets brings the table."""
+        distributed.share_buffers(self.averaged_pipeline())
         training, self.is_train = self.is_train, False
         label = str(current_iter if training else self.options.val.suffix or current_iter) if save_img else None
         try:
@@ -315,17 +326,15 @@ class RestorationModel(BaseModel):
         with self.progress.paused():
             self.keeper.save(self.iteration, self.checkpoint_contents, self.training_state)
         if current_iter == -1:
+            self.keeper.health.require_sound()
             self.keeper.write_weights("latest", self.iteration, self.checkpoint_contents)
             logger.info(f"The finished model is {self.folder.weights('latest')}")
 
     def checkpoint_contents(self) -> tuple[ModelSpec, Weights, Weights]:
         """The description, the raw weights and the EMA weights. Diverged ones never replace a sound checkpoint."""
         versions = [self.pipeline] if self.ema is None else [self.pipeline, self.averaged_pipeline()]
-        if self.last_inputs is not None and any(has_diverged(version, self.last_inputs) for version in versions):
-            raise UdbmError(
-                f"Training has diverged by iteration {self.iteration:,}, so those weights were not saved. "
-                f"{self.keeper.advice()}"
-            )
+        regular = self.iteration % self.opt["logger"]["save_checkpoint_freq"] == 0
+        self.keeper.health.check(versions, self.iteration, self.keeper.saved, regular)
         stored = [weights_of(version) for version in versions]
         return replace(portability.describe(self, RestorationModel), iteration=self.iteration), stored[0], stored[-1]
 
@@ -345,6 +354,8 @@ class RestorationModel(BaseModel):
             "seed": self.opt["manual_seed"],
             "best": self.keeper.best,
             "validated": self.keeper.validated,
+            "health": self.keeper.health.record,
+            "own_weights": [weight.detach() for weight in self.optimization.own_weights],
         }
 
     def resume_training(self, resume_state: dict[str, Any]) -> None:
@@ -352,10 +363,14 @@ class RestorationModel(BaseModel):
         state = states.upgraded(resume_state)
         span = states.span_to_resume(state, self.iteration, self.spans, self.batches.size)
         if span != self.entered:
+            if self.resumed is not None and type(self).__init__ is not RestorationModel.__init__:  # it may swap layers
+                read_checkpoint(self.resumed.weights, "params").load_into(self.pipeline.stored)
             self.enter_stage(span)
             if self.ema is not None and self.resumed is not None:
                 read_checkpoint(self.resumed.weights).load_into(self.averaged_pipeline().stored)
         self.optimization.load(state["optimizers"], state["optimizer_kinds"])
+        for weight, saved in zip(self.optimization.own_weights, state["own_weights"], strict=True):
+            weight.data.copy_(saved)
         self.optimization.set_rate(max(self.iteration - span.start, 1))
         self.keeper.resume(state)
 

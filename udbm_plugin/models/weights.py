@@ -8,7 +8,6 @@ from udbm_plugin.config.schema import Options
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.networks.building import network_settings
 from udbm_plugin.networks.checkpoint import Checkpoint, read_checkpoint
-from udbm_plugin.networks.limits import MAX_WEIGHTS
 from udbm_plugin.networks.pipeline import Pipeline, build_pipeline
 
 
@@ -18,7 +17,7 @@ def load_unchanged(options: Options, checkpoint: Checkpoint, resuming: bool = Fa
     A resumed run must also keep whatever its later checkpoints would claim of the whole run.
     """
     stored = checkpoint.spec if options.network_g else checkpoint.require_spec()
-    pipeline = build_pipeline(describe_model(options, stored), _most_weights(options, checkpoint))
+    pipeline = build_pipeline(describe_model(options, stored), _file_bytes(options, checkpoint))
     checkpoint.load_into(pipeline.stored)
     keys = ["uncertainty", "feed_uncertainty", "schedule"]
     keys += ["equalize", "network_g", "network_u", "pipeline"] if resuming else []
@@ -33,11 +32,10 @@ def load_unchanged(options: Options, checkpoint: Checkpoint, resuming: bool = Fa
     return pipeline
 
 
-def _most_weights(options: Options, *given: Checkpoint | None) -> int:
-    """A description that comes from a file cannot ask for more than the file holds."""
-    files = [checkpoint for checkpoint in given if checkpoint is not None]
-    from_options = options.network_g or options.network_u or not files
-    return MAX_WEIGHTS if from_options else sum(checkpoint.most_weights for checkpoint in files) + 10**7
+def _file_bytes(options: Options, *given: Checkpoint | None) -> int | None:
+    """Of the files, if they alone describe the networks. The margin is for BayesCap's cap."""
+    sizes = [checkpoint.path.stat().st_size for checkpoint in given if checkpoint is not None]
+    return None if options.network_g or options.network_u else sum(sizes) + 10**7
 
 
 def checkpoint_to_score(options: Options, models: Container[str]) -> Checkpoint:
@@ -67,7 +65,7 @@ def load_initial(options: Options) -> tuple[Pipeline, int]:
             if options.is_bridge
             else f"{paths.pretrain_network_g} holds a bridge. Train it with RelaxedBridgeModel."
         )
-    pipeline, start = build_pipeline(spec, _most_weights(options, whole, part)), 0
+    pipeline, start = build_pipeline(spec, _file_bytes(options, whole, part)), 0
     if whole is not None:
         whole.load_into(pipeline.stored)
     given = part or whole

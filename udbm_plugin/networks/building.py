@@ -100,7 +100,7 @@ def _time_arguments(network: nn.Module, time: Tensor | None) -> tuple[Tensor, ..
 
 
 def call(network: nn.Module, x: Tensor, time: Tensor | None, wrapper: Callable[..., Tensor] | None = None) -> Tensor:
-    """The plain `Run`. `wrapper` stands in for the network when DDP or the compiler wraps it."""
+    """The plain `Run`. `wrapper` stands in for the network once it is compiled."""
     height, width = x.shape[2:]
     multiple: int = getattr(network, "pad_multiple", 1)
     padded = x

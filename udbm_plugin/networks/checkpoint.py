@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from udbm_plugin.archs import NAFNet, Restormer
 from udbm_plugin.errors import UdbmError, some
@@ -25,6 +26,15 @@ from udbm_plugin.networks.spec import ModelSpec
 Weights = dict[str, Tensor]
 ParamKey = Literal["params", "params_ema"]
 SPEC_KEY, SUM_KEY = "udbm", "udbm_checksum"
+
+
+class _WithoutRandomWeights(TorchFunctionMode):
+    """Drawing weights that are about to be replaced takes longer than loading them."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is nn.init.kaiming_uniform_ and isinstance(kwargs["tensor"], nn.Parameter):
+            return kwargs["tensor"]
+        return func(*args, **kwargs or {})
 
 
 @dataclass(frozen=True)
@@ -62,11 +72,6 @@ class Checkpoint:
             )
         module.load_state_dict(found)
 
-    @property
-    def most_weights(self) -> int:
-        """More than the file can hold, whatever its description claims."""
-        return self.path.stat().st_size
-
     def require_spec(self) -> ModelSpec:
         if self.spec is None:
             raise UdbmError(
@@ -86,7 +91,8 @@ class Checkpoint:
 
     def pipeline(self) -> Pipeline:
         self.require_tester()
-        pipeline = build_pipeline(self.require_spec(), self.most_weights)
+        with _WithoutRandomWeights():
+            pipeline = build_pipeline(self.require_spec(), self.path.stat().st_size)
         self.load_into(pipeline.stored)
         return pipeline
 

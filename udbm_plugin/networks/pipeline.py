@@ -14,9 +14,11 @@ from udbm_plugin.bridge import uncertainty as measures
 from udbm_plugin.bridge.schedules import find_schedule, schedule_settings
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.networks.building import Run, build_network, derives_from, is_ours, network_settings
-from udbm_plugin.networks.limits import MAX_WEIGHTS, build_within
+from udbm_plugin.networks.limits import build_within
 from udbm_plugin.networks.spec import ModelSpec, Stage
 from udbm_plugin.registries import lookup, registered
+
+_NETWORKS = ("network", "estimator", "cap", "denoiser")
 
 
 def to_signed(image: Tensor) -> Tensor:
@@ -160,11 +162,14 @@ class Pipeline(nn.Module):
         return sample(predict, self.schedule, lq, u, draw, steps, eta), u
 
 
-def build_pipeline(spec: ModelSpec, most_weights: int = MAX_WEIGHTS) -> Pipeline:
-    """With random weights."""
+def build_pipeline(spec: ModelSpec, file_bytes: int | None = None) -> Pipeline:
+    """With random weights. A `spec` from a file cannot ask for more weights than that has bytes."""
     _require_modules(spec)
     kind = registered("model", spec.pipeline).Pipeline if spec.pipeline else Pipeline
-    return build_within(min(most_weights, MAX_WEIGHTS), lambda: kind(spec))
+    pipeline = build_within(file_bytes, lambda: kind(spec))
+    if stray := [key for key in pipeline.state_dict() if key.split(".")[0] not in _NETWORKS]:
+        raise UdbmError(f"No stage would train {stray[0]}, which {spec.pipeline}'s Pipeline adds. Add it in an arch.")
+    return pipeline
 
 
 def _modules_of(spec: ModelSpec) -> dict[str, str]:
@@ -172,7 +177,7 @@ def _modules_of(spec: ModelSpec) -> dict[str, str]:
     return {
         name: found.__module__
         for name, found in _named_code(spec).items()
-        if found is not None and not found.__module__.startswith("udbm_plugin.")
+        if found is not None and found is not ARCHS.get(name) and found.__module__ != find_schedule.__module__
     }
 
 

@@ -3,6 +3,7 @@
 import logging
 import shutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from udbm_plugin import distributed, locks
@@ -10,6 +11,7 @@ from udbm_plugin.evaluation.ranking import compare
 from udbm_plugin.files import archive, atomic_write
 from udbm_plugin.networks.checkpoint import Weights, write_checkpoint
 from udbm_plugin.networks.spec import ModelSpec
+from udbm_plugin.training.health import Health
 from udbm_plugin.training.states import Resumption, RunFolder
 
 Contents = Callable[[], tuple[ModelSpec, Weights, Weights]]
@@ -23,25 +25,32 @@ class Keeper:
         self.continues = resumed is not None and resumed.folder.is_same(folder)
         self.saved = self.validated = -1
         self.best: dict[str, Any] | None = None
-        self._has_written = False
+        self.health, self._has_written = Health(), False
 
     def resume(self, state: dict[str, Any]) -> None:
-        if self.continues:
-            self.saved, self.validated, self.best = state["iter"], state["validated"], state["best"]
-            if self.best is not None and self.folder.iteration_of("best") != self.best["iter"]:
-                self.best = None  # the file is gone, or belongs to iterations that are about to be done again
+        self.health.record = state.get("health", {})
+        if not self.continues:
+            return
+        self.saved, self.validated, self.best = state["iter"], state["validated"], state["best"]
+        if self.best is not None and not self._holds_best() and not self.folder.weights(self.best["iter"]).exists():
+            self.best = None  # the file is gone, or belongs to iterations that are about to be done again
 
-    def advice(self) -> str:
-        last = max(self.saved, self.resumed.state["iter"] if self.resumed else 0)
-        return "Lower the learning rate, set train.precision to fp32 or check the data, then " + (
-            f"go on from the checkpoint of iteration {last:,} with --auto_resume." if last else "start again."
-        )
+    def _holds_best(self) -> bool:
+        """Format 1 does not say which iteration it is."""
+        wanted = (None, self.best and self.best["iter"])
+        return self.folder.weights("best").exists() and self.folder.iteration_of("best") in wanted
+
+    def _copy(self, source: Path, label: int | str) -> None:
+        with atomic_write(self.folder.weights(label)) as file, source.open("rb") as saved:
+            shutil.copyfileobj(saved, file)
 
     def _own_folder(self) -> None:
         """train.py has done all this before the first step. A user's own script has not."""
         locks.claim(self.folder.root)
         if not self._has_written and self.continues:
             self.folder.tidy(self.saved)
+            if self.best is not None and not self._holds_best():
+                self._copy(self.folder.weights(self.best["iter"]), "best")
         elif not self._has_written and self.folder.iterations():
             archive(self.folder.root)
         self._has_written = True
@@ -58,8 +67,7 @@ class Keeper:
         if fresh is not None:
             write_checkpoint(self.folder.weights(label), *fresh)
         elif source is not None:
-            with atomic_write(self.folder.weights(label)) as file, source.open("rb") as saved:
-                shutil.copyfileobj(saved, file)
+            self._copy(source, label)
 
     def write_state(self, state: dict[str, Any]) -> None:
         if distributed.rank() == 0:
@@ -67,12 +75,12 @@ class Keeper:
             self.folder.write_state(state)
 
     def save(self, iteration: int, contents: Contents, state: Callable[[], dict[str, Any]]) -> None:
-        """Older checkpoints go only once a newer one is whole."""
+        """Older checkpoints go only once a newer one is whole and sound."""
         if self.saved != iteration:
             self.write_weights(iteration, iteration, contents)
             self.write_state(state())
             self.saved = iteration
-            if self.keep is not None and distributed.rank() == 0:
+            if self.keep is not None and distributed.rank() == 0 and not self.health.collapsed:
                 self.folder.prune(self.keep)
 
     def offer(self, candidate: dict[str, Any] | None, contents: Contents) -> None:
@@ -83,9 +91,10 @@ class Keeper:
         if verdict == "incomparable" and self.best is not None:
             old = self.folder.weights(f"best_at_{self.best['iter']}")
             logger.warning(f"The validation's images or settings have changed. The best so far is now {old.name}.")
-            if distributed.rank() == 0 and self.folder.weights("best").exists():
+            if distributed.rank() == 0:
                 self._own_folder()
-                self.folder.weights("best").replace(old)
+                if self.folder.weights("best").exists():
+                    self.folder.weights("best").replace(old)
         if verdict != "worse":
             self.write_weights("best", candidate["iter"], contents)
             self.best = candidate

@@ -28,12 +28,12 @@ class PSNRLoss(nn.Module):
 
 
 class Criterion(nn.Module):
-    """A registered loss, taken one sample at a time so that it does not depend on how a batch is split."""
+    """A registered loss, taken one sample at a time if `per_sample`."""
 
     def __init__(self, key: str, options: OpenSection, per_sample: bool = True) -> None:
         super().__init__()
         loss = registered("loss", options.type)
-        arguments = options.model_dump(exclude={"type", "stages"})
+        arguments = options.model_dump(exclude={"type", "stages", "per_sample"})
         self.weight, self.per_sample = arguments.pop("loss_weight", None), per_sample
         if self.weight is not None and "loss_weight" in inspect.signature(loss).parameters:
             arguments["loss_weight"], self.weight = self.weight, None
@@ -70,9 +70,9 @@ class Criteria:
             perceptual = Criterion("perceptual_opt", train.perceptual_opt, per_sample=False)
             self._further["l_percep"] = perceptual.to(device), ["bridge", "network"]
         for name, loss in train.losses.items():
-            if f"l_{name}" in ("l_pix", *self._further):
+            if f"l_{name}" in ("l_pix", "l_nll", *self._further):
                 raise UdbmError(f"train.losses.{name}: another loss is logged as l_{name}. Rename this one.")
-            self._further[f"l_{name}"] = Criterion(f"losses.{name}", loss).to(device), loss.stages
+            self._further[f"l_{name}"] = Criterion(f"losses.{name}", loss, loss.per_sample).to(device), loss.stages
 
     def further(self, stage: Stage, output: Tensor, target: Tensor) -> Losses:
         """On images in [0, 1]."""

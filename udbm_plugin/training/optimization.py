@@ -9,6 +9,7 @@ from udbm_plugin.archs import UDBMArch
 from udbm_plugin.config.schema import Optimizer, Training
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.hardware import choose_dtype
+from udbm_plugin.networks.spec import Stage
 from udbm_plugin.training.muon import Muon, hidden_matrices
 from udbm_plugin.training.parts import Parts
 from udbm_plugin.training.rates import LearningRate
@@ -33,6 +34,14 @@ def build_optimizers(network: nn.Module, options: Optimizer, parts: Parts, preci
     return optimizers
 
 
+def require_trainable(network: nn.Module, stage: Stage, train: Training, parts: Parts) -> None:
+    """What would stop a later stage must show before the first."""
+    if not build_optimizers(network, train.optimizer_for(stage), parts, train.precision):
+        raise UdbmError(f"train.parts freezes all that the {stage} stage trains. Leave that stage out.")
+    if isinstance(network, UDBMArch) and train.state_rate < 1 and not hasattr(network, "state_weights"):
+        raise UdbmError("train.state_rate needs `intro` to be a convolution. Set it to 1, or override state_weights.")
+
+
 class Optimization:
     """Steps `optimizers` together: one schedule, one clipped norm, and no step if that is not finite."""
 
@@ -41,6 +50,8 @@ class Optimization:
         self.shares = [group["lr"] / rate.base for group in self.groups]
         optimized = [weight for group in self.groups for weight in group["params"]]
         self.weights = list(dict.fromkeys([*(w for w in network.parameters() if w.requires_grad), *optimized]))
+        self.own_weights = self.weights[sum(weight.requires_grad for weight in network.parameters()) :]
+        """Those that a model's subclass trains beside the network. The state holds them."""
         self.slowed = network.state_weights if isinstance(network, UDBMArch) and train.state_rate < 1 else None
 
     @property
@@ -88,6 +99,7 @@ class Optimization:
             optimizer.zero_grad()
         if self.slowed is not None and before is not None:
             self.slowed.lerp_(before, 1 - self.train.state_rate)
+        torch.autograd.graph.increment_version(self.weights)  # which tells a `Restorer`, and fused Adam omits
         return skipped
 
 

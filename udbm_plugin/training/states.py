@@ -155,7 +155,7 @@ def find_resumption(folder: RunFolder, given: str | None, automatic: bool, ours:
 
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     """Format 1 knew only Adam, and Muon after it."""
-    return {"optimizer_kinds": ["Adam", "Muon"][: len(state["optimizers"])], **state}
+    return {"optimizer_kinds": ["Adam", "Muon"][: len(state["optimizers"])], "own_weights": [], **state}
 
 
 def span_to_resume(state: dict[str, Any], loaded: int, spans: list[Span], global_batch: int) -> Span:

@@ -11,8 +11,8 @@ from udbm_plugin.inference.engine.strips import Engine
 def engine_for(network: nn.Module, dtype: torch.dtype) -> Engine | None:
     if not isinstance(network, UNet) or network.pad_multiple > 1 or network.layout() != network.built_layout:
         return None
-    methods = (getattr(network, name) for name in ("__call__", "forward", "embed", "pad", "finish"))
-    if not all(str(method.__module__).startswith(("udbm_plugin.archs.", "torch.nn.")) for method in methods):
+    methods = ("__call__", "forward", "pad", "finish")  # it does call `embed`, whatever that is
+    if any(name in vars(network) or getattr(type(network), name) is not getattr(UNet, name) for name in methods):
         return None
     return Engine(network, dtype) if _agrees_with_source(isinstance(network, UDBMArch)) else None
 

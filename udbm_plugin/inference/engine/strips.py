@@ -102,13 +102,18 @@ class Engine:
             for level in (*network.encoders, network.middle_blks, *network.decoders)
         ]
         self._layers = [(layer, type(layer), dict(layer._modules)) for layer in network.modules()]
-        self._weights = [(weight, weight._version) for weight in network.parameters() if not weight.is_inference()]
+        self._weights = [
+            (layer._parameters, name, weight, weight._version)
+            for layer in network.modules()
+            for name, weight in layer.named_parameters(recurse=False)
+            if not weight.is_inference()
+        ]
         self._recent: dict[float | None, dict[_Block, tuple[Norm, Norm]]] = {}
 
     def is_current(self) -> bool:
         """Whether no layer has a hook, and no layer or weight has changed since this copy was made."""
         layers = (is_plain(layer, kind) and layer._modules == children for layer, kind, children in self._layers)
-        return all(layers) and all(weight._version == version for weight, version in self._weights)
+        return all(layers) and all(own[name] is w and w._version == version for own, name, w, version in self._weights)
 
     def norms(self, time: float | None) -> dict[_Block, tuple[Norm, Norm]]:
         if time in self._recent:
