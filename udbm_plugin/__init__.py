@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from udbm_plugin.errors import UdbmError
     from udbm_plugin.inference.restorer import Restorer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = ["Restorer", "UdbmError"]
 
 

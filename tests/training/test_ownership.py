@@ -32,7 +32,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from udbm_plugin import Restorer, UdbmError, locks
 from udbm_plugin.evaluation.ranking import compare
 from udbm_plugin.models import RestorationModel
-from udbm_plugin.training import board
+from udbm_plugin.training import board, keeper
 from udbm_plugin.training.states import RunFolder
 
 ENDLESS = ["train:total_iter=99999", "logger:save_checkpoint_freq=99999", "val:val_freq=99999"]
@@ -285,8 +285,10 @@ def test_a_collapsed_run_prunes_nothing_and_fails_even_when_resumed(run, data_ro
     assert before[run / "models/net_g_latest.pth"] == (run / "models/net_g_latest.pth").read_bytes()
 
 
-def test_the_best_survives_a_rollback_and_the_saved_options(run, data_root, tmp_path):
+def test_the_best_survives_a_rollback_and_the_saved_options(run, tmp_path, monkeypatch):
     state = f"path:resume_state={run}/training_states/6.state"
+    assert load_state(run)["best"]["iter"] == 8
+    monkeypatch.setattr(keeper, "compare", lambda new, old: compare(new, old).replace("better", "worse"))
     train(tmp_path, run / "options.yml", state, "train:optim_g:lr=0.05", "train:total_iter=7")
     assert load_state(run, 7)["best"]["iter"] == 6 and "have changed" not in log_of(run)
     assert_same(load(run, "best"), load(run, 6))

@@ -35,7 +35,7 @@ class Runner:
 
     def _engine(self, network: nn.Module) -> Engine | None:
         engine = self.engines.get(network)
-        return engine if engine is not None and engine.is_current() else None
+        return engine if engine is not None and engine.snapshot.is_current() else None
 
     def memory_needed(self, pixels: int, steps: int = 1, tlc: bool = False) -> int:
         """An upper estimate, in bytes, of what restoring an image takes beyond the weights."""

@@ -29,12 +29,15 @@ SPEC_KEY, SUM_KEY = "udbm", "udbm_checksum"
 
 
 class _WithoutRandomWeights(TorchFunctionMode):
-    """Drawing weights that are about to be replaced takes longer than loading them."""
+    """Drawing and rearranging weights that are about to be replaced takes longer than loading them."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
         if func is nn.init.kaiming_uniform_ and isinstance(kwargs["tensor"], nn.Parameter):
             return kwargs["tensor"]
-        return func(*args, **kwargs or {})
+        if func is Tensor.to and isinstance(args[0], nn.Parameter) and kwargs.keys() == {"memory_format"}:
+            return torch.empty_like(args[0], **kwargs)
+        return func(*args, **kwargs)
 
 
 @dataclass(frozen=True)

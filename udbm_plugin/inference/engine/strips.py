@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from udbm_plugin.archs.block import NAFBlock, scaled
-from udbm_plugin.archs.layers import Window, gate, is_plain, local_mean
+from udbm_plugin.archs.layers import Window, gate, local_mean
 from udbm_plugin.archs.unet import UNet
 from udbm_plugin.inference.engine.kernels import Conv, Norm
+from udbm_plugin.inference.engine.snapshot import Snapshot
 
 STRIP_BYTES = {"cpu": 2 << 20, "other": 256 << 20}
 _MIN_ROWS = 8  # below this, the one-row halos cost more than the cache saves
@@ -101,19 +102,8 @@ class Engine:
             [_Block(cast(NAFBlock, block), dtype) for block in level.children()]
             for level in (*network.encoders, network.middle_blks, *network.decoders)
         ]
-        self._layers = [(layer, type(layer), dict(layer._modules)) for layer in network.modules()]
-        self._weights = [
-            (layer._parameters, name, weight, weight._version)
-            for layer in network.modules()
-            for name, weight in layer.named_parameters(recurse=False)
-            if not weight.is_inference()
-        ]
+        self.snapshot = Snapshot(network)
         self._recent: dict[float | None, dict[_Block, tuple[Norm, Norm]]] = {}
-
-    def is_current(self) -> bool:
-        """Whether no layer has a hook, and no layer or weight has changed since this copy was made."""
-        layers = (is_plain(layer, kind) and layer._modules == children for layer, kind, children in self._layers)
-        return all(layers) and all(own[name] is w and w._version == version for own, name, w, version in self._weights)
 
     def norms(self, time: float | None) -> dict[_Block, tuple[Norm, Norm]]:
         if time in self._recent:
