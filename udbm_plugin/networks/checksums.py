@@ -37,8 +37,11 @@ def checksum(weights: Mapping[str, Tensor], description: str) -> str:
         # This reads the memory in place. `Tensor.numpy` would too, but needs NumPy.
         return name, zlib.crc32((ctypes.c_char * len(flat)).from_address(flat.data_ptr()))
 
-    with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool:
-        return _digest([description, *pool.map(crc, sorted(weights))])
+    with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool:  # which pays only for large tensors
+        large = {name: pool.submit(crc, name) for name, weight in weights.items() if weight.nbytes > 1 << 19}
+        return _digest(
+            [description, *(large[name].result() if name in large else crc(name) for name in sorted(weights))]
+        )
 
 
 def _digest(values: object) -> str:
