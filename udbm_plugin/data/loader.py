@@ -92,9 +92,17 @@ class TrainLoader:
     """Stands in for both BasicSR's loader and its sampler. Images come as N×3×H×W floats."""
 
     def __init__(
-        self, dataset: Dataset, options: Loading, batches: Batches, iterations: range, seed: int, device: torch.device
+        self,
+        dataset: Dataset,
+        options: Loading,
+        batches: Batches,
+        iterations: range,
+        seed: int,
+        device: torch.device,
+        channels_last: bool,
     ) -> None:
-        self.dataset, self.device = dataset, device
+        """Our models are fastest `channels_last`, but another model may `view` its images."""
+        self.dataset, self.device, self.channels_last = dataset, device, channels_last
         self.loader = DataLoader(
             _Iterations(Counted(dataset, seed), batches),
             batch_size=None,
@@ -118,7 +126,8 @@ class TrainLoader:
                 if isinstance(batch, UdbmError):
                     raise batch
                 for side in ("lq", "gt") if _gives_bytes(self.dataset) else ():
-                    batch[side] = batch[side].to(self.device, non_blocking=True).permute(0, 3, 1, 2).contiguous() / 255
+                    images = batch[side].to(self.device, non_blocking=True).permute(0, 3, 1, 2)
+                    batch[side] = (images if self.channels_last else images.contiguous()) / 255
                 yield batch
         finally:
             stop()

@@ -137,7 +137,7 @@ class Run:
             )
         iterations = range(self.start + 1, int(opt["train"]["total_iter"]) + 1)
         device = torch.device("cuda" if opt["num_gpu"] else "cpu")
-        return TrainLoader(dataset, entry, batches, iterations, opt["manual_seed"], device)
+        return TrainLoader(dataset, entry, batches, iterations, opt["manual_seed"], device, self.model is not None)
 
     def _build_scored_sets(self) -> dict[str, Any]:
         """Those that are there, by name."""
