@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -9,14 +10,22 @@ from typing import Literal
 import torch
 
 from udbm_plugin.errors import UdbmError
+from udbm_plugin.gpus import gpu_trouble
 
 Precision = Literal["auto", "fp32", "bf16"]
 
 
 def choose_device(device: str | torch.device = "auto") -> torch.device:
-    if device == "auto":
+    """`auto` warns of a card that torch cannot use, and takes the CPU. Asking for that card is an error."""
+    if device == "auto" and (trouble := gpu_trouble()):
+        warnings.warn(f"Running on the CPU. {trouble}", stacklevel=2)
+        device = "cpu"
+    elif device == "auto":
         device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
     try:
+        wanted = torch.device(device)
+        if wanted.type == "cuda" and (trouble := gpu_trouble(wanted.index)):
+            raise UdbmError(f"Cannot use the device '{device}'. {trouble} Or choose cpu.")
         return torch.empty(1, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise UdbmError(

@@ -2,6 +2,7 @@
 
 import copy
 import secrets
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from udbm_plugin.config.schema import HostOptions, Options
 from udbm_plugin.data.options import MixedSet, ScoredSet
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.files import user_path
+from udbm_plugin.gpus import gpu_trouble
 from udbm_plugin.networks.checkpoint import read_checkpoint, read_torch_file
 from udbm_plugin.sections import Opt
 
@@ -49,7 +51,15 @@ def run_folder(options: Options | HostOptions, is_train: bool, home: Path) -> Pa
     return home / user_path(dict(options.path).get(f"{kind}_root") or kind) / options.name
 
 
-def count_gpus(options: Options | HostOptions) -> int:
+def count_gpus(options: Options | HostOptions, is_train: bool) -> int:
+    """A card that torch cannot use stops training, which would take weeks on the CPU. Scoring goes on there."""
+    if options.num_gpu == 0:
+        return 0
+    if trouble := gpu_trouble():
+        if is_train:
+            raise UdbmError(f'{trouble} To train on the CPU, set num_gpu: 0 or CUDA_VISIBLE_DEVICES="".')
+        warnings.warn(f"Running on the CPU. {trouble}", stacklevel=1)
+        return 0
     return torch.cuda.device_count() if options.num_gpu == "auto" else min(options.num_gpu, torch.cuda.device_count())
 
 
@@ -60,7 +70,7 @@ def make_opt(options: Options | HostOptions, folder: Path, is_train: bool, state
         seed = read_torch_file(Path(resumed), lazy=True).get("seed")
     seed = distributed.gather(secrets.randbelow(2**31) if seed is None else seed)[0]
     opt = options.model_dump()
-    opt.update(is_train=is_train, manual_seed=seed, num_gpu=count_gpus(options))
+    opt.update(is_train=is_train, manual_seed=seed, num_gpu=count_gpus(options, is_train))
     opt.update(dist=distributed.started(), rank=distributed.rank(), world_size=distributed.world_size())
     paths = {"log": folder, "visualization": folder / "visualization"}
     if is_train:

@@ -45,7 +45,8 @@ def parse(
     options = load_options(Path(args.opt), args.force_yml, is_train, _home(root))
     if args.debug and not options.name.startswith("debug"):
         options = options.model_copy(update={"name": f"debug_{options.name}"})
-    ours, gpus, folder = isinstance(options, Options), count_gpus(options), run_folder(options, is_train, _home(root))
+    ours, gpus = isinstance(options, Options), count_gpus(options, is_train)
+    folder = run_folder(options, is_train, _home(root))
     distributed.start(args.launcher, options.dist_params.backend, options.dist_params.port, cuda=gpus > 0)
     if options.num_gpu != "auto" and options.num_gpu > 0 and not gpus:
         logger.warning(f"num_gpu is {options.num_gpu}, but torch finds no GPU. Running on the CPU.")
