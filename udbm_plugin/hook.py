@@ -12,8 +12,11 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
-# Removed from torchvision 0.17, yet BasicSR 1.4.2 imports `rgb_to_grayscale` from it.
-_REMOVED = "torchvision.transforms.functional_tensor"
+# Modules that BasicSR 1.4.2 imports, and where their functions are now. One that is gone is lent during that import.
+_MOVED = {
+    "torchvision.transforms.functional_tensor": "torchvision.transforms.functional",  # gone in torchvision 0.17
+    "scipy.ndimage.filters": "scipy.ndimage",  # to go in SciPy 2
+}
 
 
 def install() -> None:
@@ -30,15 +33,28 @@ class _Finder:
     ) -> "ModuleSpec | None":
         if name != "basicsr":
             return None
+        folders: list[str] = []
         for finder in sys.meta_path:
             spec = finder.find_spec(name, path, target) if finder is not cls and hasattr(finder, "find_spec") else None
-            if spec is None or spec.origin is None:
-                continue  # a folder of launchers is a namespace package, and must not hide an editable BasicSR
+            if spec is None:
+                continue
+            if spec.origin is None:  # a folder of launchers is a namespace package, and must not hide an editable one
+                folders += spec.submodule_search_locations or []
+                continue
             # Restormer's and NAFNet's forks are also named basicsr, but have no registry.
             if os.path.exists(os.path.join(os.path.dirname(spec.origin), "utils", "registry.py")):
                 _load_plugin_after(spec)
             return spec
+        importing = sys._getframe(2).f_code.co_name == "_find_and_load_unlocked"  # a `find_spec` probe expects None
+        if importing and all(map(_holds_only_launchers, folders)):
+            from udbm_plugin.packages import MissingBasicSR
+
+            raise MissingBasicSR
         return None
+
+
+def _holds_only_launchers(folder: str) -> bool:
+    return os.path.isdir(folder) and set(os.listdir(folder)) <= {"train.py", "test.py", "__pycache__"}
 
 
 def _load_plugin_after(spec: "ModuleSpec") -> None:
@@ -49,14 +65,13 @@ def _load_plugin_after(spec: "ModuleSpec") -> None:
         from importlib import import_module
         from importlib.util import find_spec
 
-        removed = _REMOVED not in sys.modules and find_spec(_REMOVED) is None
-        if removed:
-            sys.modules[_REMOVED] = import_module("torchvision.transforms.functional")
+        gone = [old for old in _MOVED if old not in sys.modules and find_spec(old) is None]
+        sys.modules.update({old: import_module(_MOVED[old]) for old in gone})
         try:
             execute(module)
         finally:
-            if removed:
-                del sys.modules[_REMOVED]
+            for old in gone:
+                del sys.modules[old]
         import_module("udbm_plugin.host.registration").register()
 
     spec.loader.exec_module = exec_module  # type: ignore[method-assign]

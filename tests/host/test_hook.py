@@ -20,6 +20,8 @@ from support import (
     train_options,
 )
 
+from udbm_plugin.packages import INSTALL_BASICSR
+
 
 def python(script, **keywords):
     return execute([sys.executable, "-c", script], **keywords)
@@ -47,6 +49,37 @@ assert find_arch("NAFNet") is NAFNet
 ARCH_REGISTRY.register(NAFNet)
 """
     assert "'NAFNet' was already registered" in python(script, cwd=REPO, status=1)
+
+
+def test_basicsr_imports_on_a_scipy_without_ndimage_filters():
+    script = """
+import importlib.machinery as machinery, sys, scipy.ndimage
+old, find = "scipy.ndimage.filters", machinery.PathFinder.find_spec
+sys.modules.pop(old, None), vars(scipy.ndimage).pop("filters", None)
+machinery.PathFinder.find_spec = lambda name, *rest: None if name == old else find(name, *rest)
+from basicsr.metrics import niqe
+print(niqe.convolve is scipy.ndimage.convolve, old in sys.modules)
+"""
+    assert python(script).strip().endswith("True False")
+
+
+def test_a_missing_basicsr_is_named_with_its_command(tmp_path):
+    # -S hides every installed package. The checkout stays, with its folder of launchers.
+    start = [sys.executable, "-S", "-c"]
+    hook = f"import sys; sys.path.append({str(REPO)!r}); import udbm_plugin.hook as h; h.install()\n"
+    script = """
+from udbm_plugin import UdbmError
+import importlib.util
+del sys.path[-1]
+print(importlib.util.find_spec("basicsr"))
+try: import basicsr
+except ModuleNotFoundError as error: print(error.name, isinstance(error, UdbmError))
+"""
+    assert execute([*start, hook + script], tmp_path).split() == ["None", "basicsr", "True"]
+    assert INSTALL_BASICSR in execute([*start, hook + "import basicsr.utils"], tmp_path, status=1)
+    (tmp_path / "basicsr").mkdir()
+    (tmp_path / "basicsr/fork.py").write_text("print('a fork without __init__.py')")
+    assert "a fork" in execute([*start, hook + "import basicsr.fork"], tmp_path)
 
 
 def test_a_fork_named_basicsr_is_left_alone(tmp_path):

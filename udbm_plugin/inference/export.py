@@ -62,7 +62,7 @@ def _export_onnx(pipeline: Pipeline, path: Path, check: dict[str, Tensor]) -> Te
         import onnx
         import onnxruntime
     except ImportError as error:
-        raise UdbmError("ONNX export needs the onnx extra. Run `pip install '.[onnx]'` in the checkout.") from error
+        raise UdbmError("ONNX export needs two more packages. Run `pip install onnx onnxruntime`.") from error
     sides = {2: "height", 3: "width"}
     example = tuple(torch.rand(1, 3, 90, 140) for _ in check)
     try:

@@ -44,7 +44,7 @@ def analyze_manifold(restorer: Restorer, pairs: Iterable[tuple[str, Pair]], time
         from sklearn.manifold import TSNE
         from sklearn.metrics import silhouette_score
     except ImportError as error:
-        raise UdbmError("t-SNE needs scikit-learn. Run `pip install '.[analysis]'` in the checkout.") from error
+        raise UdbmError("t-SNE needs scikit-learn. Run `pip install scikit-learn`.") from error
     found = [
         (task, _describe(restorer, pair, seed, times)) for seed, (task, pair) in enumerate(pairs) if pair.gt is not None
     ]
