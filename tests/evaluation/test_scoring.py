@@ -14,6 +14,7 @@ from support import GOLDEN, REPO, log_of, pair_set, photo, score, scoring_option
 
 from udbm_plugin import Restorer, UdbmError
 from udbm_plugin.cli import main
+from udbm_plugin.config.schema import Metric
 from udbm_plugin.data.images import read_image, write_image
 from udbm_plugin.evaluation import scorer as registered
 from udbm_plugin.evaluation.metrics import psnr, ssim
@@ -107,15 +108,57 @@ def test_missing_sets_are_named_and_never_averaged(model_file, tmp_path):
         score(tmp_path, REPO / "options/udbm_aio_test.yml", *given, "data_root=/nowhere")
 
 
-def test_sets_without_targets_get_the_no_reference_metrics(model_file, tmp_path, monkeypatch):
+@pytest.fixture
+def mock_pyiqa(monkeypatch):
+    """Stands in for pyiqa, whose weights need a download. Its metrics show what they are given."""
+
+    def red(image):
+        assert min(image.shape[2:]) >= 100, "Short side is less than 100"
+        return image[0, 0].mean()
+
+    def redder(image, target):
+        return (image - target)[0, 0].mean()
+
+    vars(red).update(metric_mode="NR", lower_better=False)
+    vars(redder).update(metric_mode="FR", lower_better=True)
+    package = types.SimpleNamespace(create_metric=lambda name, device: {"red": red, "redder": redder}[name])
+    monkeypatch.setitem(sys.modules, "pyiqa", package)
+    yield
+    registered._pyiqa_model.cache_clear()
+
+
+def pyiqa_scorer(*names):
+    return registered.Scorer({name: Metric(type="udbm_pyiqa", name=name) for name in names})
+
+
+def test_pyiqa_says_which_metrics_get_the_target_and_which_way_is_better(mock_pyiqa):
+    scorer, target = pyiqa_scorer("red", "redder"), np.zeros((100, 100, 3), np.uint8)
+    image = target + np.uint8([51, 0, 0])
+    assert scorer(image, target + 102, None) == pytest.approx({"red": 0.2, "redder": -0.2})
+    assert scorer(image, None, None).keys() == {"red"}
+    assert [metric["better"] for metric in scorer.protocol().values()] == ["higher", "lower"]
+    with pytest.raises(UdbmError, match="compares an image with its target"):
+        registered.udbm_pyiqa(image, "redder")
+
+
+def test_an_image_too_small_for_pyiqa_is_named(mock_pyiqa, model_file, tmp_path):
+    write_image(tmp_path / "real/small.png", np.zeros((30, 40, 3), np.uint8))
+    options = scoring_options(tmp_path, model_file, datasets={"test": {"type": "AiODataset", "dataroot_lq": "real"}})
+    with pytest.raises(UdbmError, match=r"small\.png: red cannot score an image of 40×30 pixels: Short side"):
+        score(tmp_path, options, "val:metrics:red={type: udbm_pyiqa, name: red}")
+
+
+def test_a_missing_pyiqa_is_named_with_its_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyiqa", None)
+    with pytest.raises(UdbmError, match=r"val\.metrics\.lpips: .*pip install pyiqa"):
+        pyiqa_scorer("lpips")
+
+
+def test_sets_without_targets_get_the_no_reference_metrics(mock_pyiqa, model_file, tmp_path):
     from basicsr.metrics import calculate_niqe
     from skimage import data
 
     write_image(tmp_path / "real/1.png", image := data.coffee()[:200, :300])
-    # Stands in for pyiqa, whose weights need a download. It shows what the metric is given.
-    monkeypatch.setitem(
-        sys.modules, "pyiqa", types.SimpleNamespace(create_metric=lambda name: lambda x: x[0, 0].mean())
-    )
     options = scoring_options(tmp_path, model_file, datasets={"test": {"type": "AiODataset", "dataroot_lq": "real"}})
     run = score(
         tmp_path, options, "val:metrics:niqe={type: udbm_niqe}", "val:metrics:red={type: udbm_pyiqa, name: red}"

@@ -15,6 +15,8 @@ from udbm_plugin.config.schema import Metric
 from udbm_plugin.data.images import to_tensor
 from udbm_plugin.errors import UdbmError, suggest
 from udbm_plugin.evaluation import metrics
+from udbm_plugin.gpus import gpu_trouble
+from udbm_plugin.packages import INSTALL_PYIQA
 from udbm_plugin.registries import registered
 from udbm_plugin.signatures import defaults, require_arguments
 
@@ -47,24 +49,41 @@ def udbm_niqe(img: np.ndarray, img2: np.ndarray | None = None, better: str = "lo
 def _pyiqa_model(name: str) -> Any:
     try:
         import pyiqa
-    except ImportError as error:
+
+        return pyiqa.create_metric(name, device="cpu" if gpu_trouble() else None)
+    except ImportError as error:  # some metrics import more when they are built
         raise UdbmError(
-            f"The metric {name} needs pyiqa. Run `pip install '.[iqa]'` in the checkout, or remove the metric."
+            f"The metric {name} needs pyiqa: {error}. Run `{INSTALL_PYIQA}`, or remove the metric."
         ) from error
-    try:
-        return pyiqa.create_metric(name)
     except (OSError, AssertionError, RuntimeError) as error:
         raise UdbmError(
             f"pyiqa cannot load {name}: {error}. Check the name, and that its weights can be downloaded."
         ) from error
 
 
-def udbm_pyiqa(img: np.ndarray, name: str, img2: np.ndarray | None = None, better: str = "higher") -> float:
-    """A no-reference metric of pyiqa's, such as maniqa, liqe, musiq or hyperiqa."""
+def _pyiqa_traits(name: str) -> tuple[bool, bool]:
+    """Whether the metric needs a target, and whether lower is better."""
     with _pyiqa_lock, torch.random.fork_rng(devices=[]):
         model = _pyiqa_model(name)
+    return model.metric_mode == "FR", model.lower_better
+
+
+def udbm_pyiqa(img: np.ndarray, name: str, img2: np.ndarray | None = None, better: str = "higher") -> float:
+    """A metric of pyiqa's: one without a reference, such as maniqa or liqe, or one with, such as lpips."""
+    images = [img]
+    if _pyiqa_traits(name)[0]:
+        if img2 is None:
+            raise UdbmError(f"{name} compares an image with its target. Give the set targets, or remove the metric.")
+        images.append(img2)
+    with _pyiqa_lock, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # some take random crops
-        return float(model(to_tensor(_swap_colours(img))[None]))
+        try:
+            return float(_pyiqa_model(name)(*(to_tensor(_swap_colours(image))[None] for image in images)))
+        except (AssertionError, RuntimeError, ValueError) as error:  # mostly, an image smaller than the metric's window
+            raise UdbmError(
+                f"{name} cannot score an image of {img.shape[1]}×{img.shape[0]} pixels: {str(error).rstrip('.')}. "
+                "Remove the image or the metric."
+            ) from error
 
 
 METRICS = (udbm_psnr, udbm_ssim, udbm_niqe, udbm_pyiqa)
@@ -82,18 +101,21 @@ class Scorer:
             self.functions[name] = registered("metric", metric.type)
             signature = inspect.signature(self.functions[name])
             target = signature.parameters.get("img2")
-            if target is not None and target.default is target.empty:
-                self.needs_target.add(name)
-            if metric.better == "lower" or "niqe" in metric.type:
-                self.lower_is_better.add(name)
+            needs_target, lower = target is not None and target.default is target.empty, "niqe" in metric.type
             arguments = {key: value for key, value in metric.arguments.items() if key != "better"}
             try:
                 require_arguments(self.functions[name], arguments)
                 if self.functions[name].__module__.startswith("basicsr.metrics"):  # these swallow any key
                     for key in arguments.keys() - signature.parameters.keys():
                         raise UdbmError(f"unknown key '{key}'. {suggest(key, signature.parameters)}")
+                if self.functions[name] is udbm_pyiqa and "name" in arguments:
+                    needs_target, lower = _pyiqa_traits(str(arguments["name"]))
             except UdbmError as error:
                 raise UdbmError(f"val.metrics.{name}: {error}") from error
+            if needs_target:
+                self.needs_target.add(name)
+            if lower or metric.better == "lower":
+                self.lower_is_better.add(name)
             try:
                 self.functions[name](**self._arguments(name, *trial))
             except (TypeError, ValueError, AssertionError) as error:
