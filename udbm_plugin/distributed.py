@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 
 from udbm_plugin.errors import UdbmError
+from udbm_plugin.interfaces import choose_gloo_interface
 
 T = TypeVar("T")
 _TIMEOUT = timedelta(hours=2)  # ranks wait this long for the slowest shard of a validation
@@ -53,7 +54,10 @@ def start(launcher: str, backend: str | None, port: int | None, cuda: bool) -> N
         os.environ.update(slurm_environment(port))
     if cuda:
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", os.environ["RANK"])) % torch.cuda.device_count())
-    dist.init_process_group((backend or "nccl") if cuda and dist.is_nccl_available() else "gloo")
+    store, own_rank, size = next(dist.rendezvous("env://"))
+    choose_gloo_interface(store, own_rank, size)
+    backend = (backend or "nccl") if cuda and dist.is_nccl_available() else "gloo"
+    dist.init_process_group(backend, store=dist.PrefixStore("default_pg", store), rank=own_rank, world_size=size)
     atexit.register(_leave)
     _host_group()
 
