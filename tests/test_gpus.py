@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
+import torchvision  # noqa: F401  # it checks torch.version.cuda when imported, so that must come before the mocks
 from support import score, scoring_options, train, train_options
 
 from udbm_plugin import Restorer, UdbmError, gpus
