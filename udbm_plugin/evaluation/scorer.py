@@ -57,7 +57,8 @@ def _pyiqa_model(name: str) -> Any:
         ) from error
     except (OSError, AssertionError, RuntimeError) as error:
         raise UdbmError(
-            f"pyiqa cannot load {name}: {str(error).rstrip('.')}. Check the name, and that its weights can be downloaded."
+            f"pyiqa cannot load {name}: {str(error).rstrip('.')}. "
+            "Check the name, and that its weights can be downloaded."
         ) from error
 
 
