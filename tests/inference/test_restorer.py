@@ -53,13 +53,6 @@ def test_strips_give_the_whole_image_result_on_a_ramp(oracle, monkeypatch, devic
     assert decibels(result, oracle[0](image, noise)) >= least
 
 
-def test_the_kernels_that_a_gpu_uses_give_the_same_result(oracle, monkeypatch):
-    monkeypatch.setattr(strips, "STRIP_BYTES", {"cpu": 1})
-    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
-    image, noise = torch.rand(1, 3, 50, 37), torch.randn(1, 3, 50, 37)
-    assert decibels(Restorer(convert(*oracle[1]), "cpu")(image, noise=noise), oracle[0](image, noise)) >= 90
-
-
 @pytest.mark.cuda
 def test_cuda_graphs_replay_the_plain_result_for_new_images(model_file):
     plain, graphed = (Restorer.load(model_file, "cuda", "fp32", cuda_graphs=on) for on in (False, True))

@@ -1,7 +1,8 @@
 """Operations that the networks and the inference engine share."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +11,8 @@ from torch.nn.modules import module as every_module
 from torch.utils.checkpoint import checkpoint
 
 Window = tuple[int, int]
+Body = Callable[..., Tensor]
+_wrapper: ContextVar[Callable[[Body], Body] | None] = ContextVar("wrapper", default=None)
 
 
 def gate(x: Tensor) -> Tensor:
@@ -57,7 +60,19 @@ class Recomputable(nn.Module):
 
     recompute = False
 
-    def run(self, body: Callable[..., Tensor], *inputs: Tensor | None) -> Tensor:
+    def run(self, body: Body, *inputs: Tensor | None) -> Tensor:
+        if not torch.compiler.is_compiling() and (wrap := _wrapper.get()):
+            body = wrap(body)
         if self.recompute and torch.is_grad_enabled():
             return checkpoint(body, *inputs, use_reentrant=False)
         return body(*inputs)
+
+
+@contextmanager
+def wrapping_blocks(wrap: Callable[[Body], Body]) -> Iterator[None]:
+    """On this thread, have each `Recomputable` run `wrap(body)`. The blocks themselves stay as they are."""
+    token = _wrapper.set(wrap)
+    try:
+        yield
+    finally:
+        _wrapper.reset(token)

@@ -83,7 +83,7 @@ class UNet(nn.Module):
             x = down(skips[-1])
         x = self.middle_blks(x, time)
         for up, decoder in zip(self.ups, self.decoders, strict=True):
-            x = decoder(up(x) + skips.pop(), time)
+            x = decoder(skips.pop() + up(x), time)  # a sum is laid out like its first term, and a GPU's shuffle is NCHW
         return self.finish(self.ending(x), image)
 
     def finish(self, output: Tensor, image: Tensor) -> Tensor:

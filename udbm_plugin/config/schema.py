@@ -30,6 +30,7 @@ from udbm_plugin.data.options import (
     entry_schema,
 )
 from udbm_plugin.hardware import Precision
+from udbm_plugin.networks.fusion import Choice
 from udbm_plugin.networks.spec import Measure, Stage
 from udbm_plugin.registries import lookup
 from udbm_plugin.sections import FolderName, OpenSection, Section
@@ -203,8 +204,9 @@ class Training(Section):
     """`auto` is bf16 autocast for our archs on hardware with native bf16, else fp32."""
     activation_checkpointing: bool = False
     """Recompute each block of our archs in the backward pass, to save memory."""
-    compile: bool = False
-    """Run the trained network through `torch.compile`. If that fails, as without a C++ compiler, it runs eagerly."""
+    compile: Choice = "auto"
+    """Run the step through `torch.compile`, once its loss and gradients match the eager ones. `auto` tries that in a
+    stage of ten minutes or more, and keeps the faster. A failure is logged, and the run goes on eagerly."""
     max_skipped: PositiveInt = 20
     """Stop after this many steps in a row with a non-finite loss or gradient. Such steps are always skipped."""
 
@@ -242,6 +244,9 @@ class Validation(Section):
     """Of the sampler's noise, which each image draws afresh."""
     tlc: bool = False
     """Test-time local pooling, for UDBM and NAFNet."""
+    compile: Choice = "auto"
+    """As `train.compile`, in test.py, for each image size up to a megapixel. `auto` tries it if ten minutes' worth of
+    that size are left in the set."""
     cuda_graphs: bool = False
     """In test.py on a GPU, replay the kernels of repeated image sizes."""
 

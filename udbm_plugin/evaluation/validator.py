@@ -59,6 +59,8 @@ class Validator:
         """Of the sets that have been scored with the current weights."""
         self.lost: dict[str, int] = {}
         """How many images of each set could not be scored."""
+        self.left = 0
+        """How many images of the current set this rank has yet to start on."""
 
     def all_sets(self) -> list[SetScores] | None:
         """The scores of each set in the options, as soon as all are there."""
@@ -102,6 +104,7 @@ class Validator:
                     return
                 if item is None:
                     continue
+                self.left = len(share) - share.index(position) - 1
                 try:
                     visuals = visuals_of(model, item)
                     if not visuals["result"].sum().isfinite():

@@ -114,7 +114,7 @@ def _of_ours(opt: Opt, model: Any) -> Iterator[Rule]:
         (training or not options.val.save_img, ["val.suffix"], "it names the images that test.py saves"),
         (not options.path.pretrain_network_g, ["path.param_key_g"], "there is no pretrain_network_g"),
         (not options.path.pretrain_network_u, ["path.param_key_u"], "there is no pretrain_network_u"),
-        (training, ["path.results_root"], "this is train.py"),
+        (training, ["path.results_root", "val.compile"], "this is train.py"),
         (
             not training,
             ["path.experiments_root", "train", "logger", "path.resume_state", "val.val_freq"],

@@ -131,6 +131,12 @@ class Restorer:
         `progress` is called with the share of the work done. The other keywords are the fields of `Settings`.
         """
         chosen = Settings(**settings)
+        with self.runner.sharing_cores(chosen.steps):
+            return self._restore_any(image, noise, progress, chosen)
+
+    def _restore_any(
+        self, image: ImageT, noise: Tensor | None, progress: Callable[[float], None] | None, chosen: Settings
+    ) -> Restoration[ImageT]:
         if isinstance(image, Tensor):
             return self._restore_batch(image, noise, progress, chosen)
         from udbm_plugin.inference.arrays import as_tensor

@@ -1,7 +1,7 @@
 """How each network of a frozen model is run: by the engine if that fits it, else whole or in tiles."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +11,14 @@ from udbm_plugin.archs.nafnet import tlc_window
 from udbm_plugin.archs.unet import UNet
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.hardware import autocast, free_memory
+from udbm_plugin.inference.engine.cores import CORES
 from udbm_plugin.inference.engine.fit import engine_for
 from udbm_plugin.inference.engine.graphs import GraphedEngine
-from udbm_plugin.inference.engine.strips import Engine
+from udbm_plugin.inference.engine.unet import Engine
+from udbm_plugin.inference.exact import ExactConvolutions
 from udbm_plugin.inference.tiles import run_tiled
 from udbm_plugin.networks.building import Run, call
+from udbm_plugin.networks.fusion import Fusion
 from udbm_plugin.networks.pipeline import Pipeline
 
 TILE = 512
@@ -30,6 +33,7 @@ class Runner:
     def __init__(self, pipeline: Pipeline, device: torch.device, dtype: torch.dtype, cuda_graphs: bool) -> None:
         self.pipeline, self.device, self.dtype = pipeline, device, dtype
         self.engines = {network: engine for network in pipeline.children() if (engine := engine_for(network, dtype))}
+        self.fusion = Fusion()
         use_graphs = cuda_graphs and device.type == "cuda"
         self.graphs = {network: GraphedEngine(engine) for network, engine in self.engines.items() if use_graphs}
 
@@ -37,17 +41,28 @@ class Runner:
         engine = self.engines.get(network)
         return engine if engine is not None and engine.snapshot.is_current() else None
 
+    def sharing_cores(self, steps: int) -> AbstractContextManager[None]:
+        """Give way to other programs between the networks too, where that cannot change a bit of the result.
+
+        Several steps and the learnt uncertainties take a sigmoid, which rounds differently where a thread's share ends.
+        """
+        plain = type(self.pipeline) is Pipeline and self.pipeline.spec.uncertainty == "residual"
+        exact = plain and steps == 1 and not self.fusion.on and len(self.engines) == len(self.pipeline._modules)
+        return CORES.sharing(self.device) if exact else nullcontext()
+
     def memory_needed(self, pixels: int, steps: int = 1, tlc: bool = False) -> int:
         """An upper estimate, in bytes, of what restoring an image takes beyond the weights."""
         network = max(
             (
-                engine.bytes_per_pixel(tlc) if (engine := self._engine(unet)) else unet.width * _PLAIN_BYTES
+                engine.memory_needed(pixels, tlc)
+                if (engine := self._engine(unet))
+                else pixels * unet.width * _PLAIN_BYTES
                 for unet in self.pipeline.children()
                 if isinstance(unet, UNet)
             ),
             default=0,
         )
-        return _WORKING_BYTES + pixels * (network + _IMAGE_BYTES + _SAMPLER_BYTES * (steps > 1))
+        return _WORKING_BYTES + network + pixels * (_IMAGE_BYTES + _SAMPLER_BYTES * (steps > 1))
 
     def require_room(self, height: int, width: int, steps: int, tlc: bool, free: int | None = None) -> None:
         """Refuse an image that needs more than `free` bytes, which by default is what the device has now."""
@@ -78,18 +93,21 @@ class Runner:
             nonlocal passes
             passes += 1
             large = x.shape[2] * x.shape[3] > WHOLE_PIXELS
-            if len(x) == 1 and (engine := self._engine(network)):
-                fast = self.graphs[network] if self.graphs and not large else engine
-                return fast(x, None if time is None else time.item(), window, report)
-            with autocast(self.device, self.dtype), _pooling(network, window):
+            if len(x) == 1 and not self.fusion.on and (engine := self._engine(network)):
+                moment = None if time is None else time.item()
+                if self.graphs and not large:
+                    return self.graphs[network](x, moment, window, report)
+                with CORES.sharing(self.device):
+                    return engine(x, engine.at(moment), window, report)
+            exactly = ExactConvolutions() if x.is_cuda else nullcontext()
+            with autocast(self.device, self.dtype), _pooling(network, window), exactly:
                 if tile and large and not isinstance(network, UNet):  # tiles would change a U-Net's means
                     return run_tiled(lambda part: call(network, part, time), x, TILE, report)
-                output = call(network, x, time)
+                output = call(network, x, time, self.fusion.stand_in(network))
             report(1)
             return output
 
-        # cuDNN would otherwise round fp32 to TF32, and search for algorithms at every new size.
-        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+        with torch.no_grad():
             try:
                 yield run
             except torch.OutOfMemoryError as error:

@@ -1,7 +1,8 @@
 """`RestorationModel`"""
 
+from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -13,12 +14,14 @@ from udbm_plugin.errors import UdbmError
 from udbm_plugin.evaluation import ranking, summaries
 from udbm_plugin.evaluation.scores import SetScores
 from udbm_plugin.hardware import autocast
+from udbm_plugin.inference.compiling import SizeCompiling
 from udbm_plugin.inference.restorer import Restorer
 from udbm_plugin.models import portability
 from udbm_plugin.models.staged_model import StagedModel
 from udbm_plugin.networks.building import call
 from udbm_plugin.networks.pipeline import to_signed, to_unit
 from udbm_plugin.networks.spec import ModelSpec
+from udbm_plugin.training.accumulation import Accumulation
 from udbm_plugin.training.losses import Losses
 
 
@@ -53,7 +56,10 @@ class RestorationModel(StagedModel):
             self.enter_stage(span)
         self.iteration = current_iter
         self.optimization.set_rate(current_iter - span.start)
-        seed = seed_for(self.opt["manual_seed"], "dropout", current_iter, self.batches.rank)
+        self.seed_generators()
+
+    def seed_generators(self) -> None:
+        seed = seed_for(self.opt["manual_seed"], "dropout", self.iteration, self.batches.rank)
         seed_global_generators(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
@@ -69,9 +75,9 @@ class RestorationModel(StagedModel):
             self.fed, self.part = self.batches.holding(len(self.lq)), slice(None)
 
     def run(self, network: nn.Module, x: Tensor, time: Tensor | None = None) -> Tensor:
-        """Call a network as training does: padded as it needs, in the run's precision, and compiled if asked."""
+        """Call a network as training does: padded as it needs, in the run's precision, and compiled if that won."""
         with autocast(self.device, self.dtype):
-            return call(network, x, time, self.compiled.get(network))
+            return call(network, x, time, self.compiling.fusion.stand_in(network))
 
     def compute_losses(self) -> Losses:
         """Set `output`, and return the losses to add up. `lq` and `gt` are the rows `part` of this rank's batch."""
@@ -92,6 +98,8 @@ class RestorationModel(StagedModel):
         if not self.network.training:
             self.network.train()
             self.parts.hold_statistics()
+        if not self.compiling.settled:
+            self.compiling.settle(self, self.span.end - current_iter + 1)
         self.accumulate_gradients()
         self.updating = True
         skipped = self.optimization.step()
@@ -108,16 +116,26 @@ class RestorationModel(StagedModel):
 
     def accumulate_gradients(self) -> None:
         """Go through the batch, `batch_size_per_gpu` samples at a time."""
-        lq, gt, tasks, outputs = self.lq, self.gt, self.tasks, []
-        self.fed = self.batches.holding(len(lq))
-        size = self.options.train_set.batch_size_per_gpu
-        for first in range(0, len(lq), size):
-            part = self.part = slice(first, first + size)
-            self.lq, self.gt = lq[part], gt[part]
-            losses = self.accumulation.backward(self.compute_losses, len(self.lq), self.fed.size, part.stop >= len(lq))
-            self.progress.record_losses(losses, tasks[part] if tasks is not None and len(tasks) == len(lq) else None)
+        tasks, outputs = self.tasks if self.tasks is not None and len(self.tasks) == len(self.lq) else None, []
+        for part, losses in self.backward_over(self.batch_parts(), self.accumulation):
+            self.progress.record_losses(losses, None if tasks is None else tasks[part])
             outputs.append(self.output.detach())
-        self.lq, self.gt, self.output = lq, gt, torch.cat(outputs)
+        self.output = torch.cat(outputs)
+
+    def batch_parts(self) -> list[slice]:
+        size = self.options.train_set.batch_size_per_gpu
+        return [slice(first, first + size) for first in range(0, len(self.lq), size)]
+
+    def backward_over(self, parts: list[slice], accumulation: Accumulation) -> Iterator[tuple[slice, Losses]]:
+        """Add each part's gradient, and yield its losses."""
+        lq, gt = self.lq, self.gt
+        self.fed = self.batches.holding(len(lq))
+        try:
+            for part in parts:
+                self.part, self.lq, self.gt = part, lq[part], gt[part]
+                yield part, accumulation.backward(self.compute_losses, len(self.lq), self.fed.size, part == parts[-1])
+        finally:
+            self.lq, self.gt = lq, gt
 
     def get_current_log(self) -> dict[str, float]:
         """Means since the last call, and whatever a subclass put in `log_dict`. Every rank must call this."""
@@ -131,8 +149,13 @@ class RestorationModel(StagedModel):
         val = self.options.val
         return Restorer(self.averaged_pipeline(), self.device, val.precision, val.cuda_graphs and self.validator.strict)
 
+    @cached_property
+    def _sizes(self) -> SizeCompiling:
+        return SizeCompiling(self.restorer, self.options.val.compile)
+
     def test(self) -> None:
-        done = self.restorer.restore(self.lq, equalize=False, tile=False, **self.options.val.sampling)
+        restore = partial(self.restorer.restore, self.lq, equalize=False, tile=False, **self.options.val.sampling)
+        done = self._sizes.run(restore, self.lq.shape, self.validator.left) if self.validator.strict else restore()
         self.output, self.uncertainty = done.image, done.uncertainty
 
     def get_current_visuals(self) -> dict[str, Tensor]:

@@ -18,7 +18,7 @@ from udbm_plugin.data.randomness import seed_for, seed_global_generators
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.evaluation import summaries
 from udbm_plugin.evaluation.validator import Validator
-from udbm_plugin.hardware import choose_dtype, compile_or_fall_back
+from udbm_plugin.hardware import choose_dtype
 from udbm_plugin.inference.runner import require_tlc
 from udbm_plugin.models import weights
 from udbm_plugin.networks import pipeline as pipelines
@@ -27,6 +27,7 @@ from udbm_plugin.networks.spec import ModelSpec, Stage
 from udbm_plugin.registries import lookup
 from udbm_plugin.training import states
 from udbm_plugin.training.accumulation import Accumulation
+from udbm_plugin.training.compiling import Compiling
 from udbm_plugin.training.ema import MovingAverage
 from udbm_plugin.training.interruption import Interruption
 from udbm_plugin.training.keeper import Keeper
@@ -137,7 +138,7 @@ class StagedModel(BaseModel):
                 block.recompute = train.activation_checkpointing
         self._stored_names = self.pipeline.state_dict().keys()
         self.entered: Span | None = None
-        self.compiled: dict[nn.Module, Any] = {}
+        self.compiling = Compiling(train.compile, self.device, self.span.end)
         self.keeper = Keeper(self.folder, self.resumed, self.options.logger.keep_checkpoints)
         self.log_dict: dict[str, float] = {}
         self.last_data: dict[str, Any] = {}
@@ -158,7 +159,7 @@ class StagedModel(BaseModel):
         self.accumulation = Accumulation(self.network, self.optimization.weights, self.options.find_unused_parameters)
         if self.network is self.net_g and train.ema_decay > 0:
             self.ema = MovingAverage(self.network, train.ema_decay, train.ema_warmup, owner=self)
-        self.compiled = {self.network: compile_or_fall_back(self.network)} if train.compile else {}
+        self.compiling = Compiling(train.compile, self.device, span.end)
         self.keeper.best, self.keeper.health.record = None, {}
         self.log_dict.clear()
         self.progress.start_stage()
@@ -210,6 +211,7 @@ class StagedModel(BaseModel):
             "best": self.keeper.best,
             "validated": self.keeper.validated,
             "health": self.keeper.health.record,
+            "compiled": self.compiling.record,
             "own_weights": [weight.detach() for weight in self.optimization.own_weights],
         }
 
@@ -227,6 +229,7 @@ class StagedModel(BaseModel):
         for weight, saved in zip(self.optimization.own_weights, state["own_weights"], strict=True):
             weight.data.copy_(saved)
         self.optimization.set_rate(max(self.iteration - span.start, 1))
+        self.compiling.record = state.get("compiled", {})
         self.keeper.resume(state)
 
     def stop_if_asked(self, error: Exception | None = None) -> None:

@@ -1,7 +1,7 @@
 """The gradient of one global batch: summed over its parts, and averaged over the ranks."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 
 import torch
@@ -16,7 +16,7 @@ from udbm_plugin.training.losses import Losses
 class _Objective(nn.Module):
     """DDP wraps the whole of `compute_losses`, so a model's networks stay bare, and any call of them counts."""
 
-    def __init__(self, network: nn.Module, weights: list[nn.Parameter]) -> None:
+    def __init__(self, network: nn.Module, weights: Sequence[nn.Parameter]) -> None:
         super().__init__()
         self.network, self.weights = network, nn.ParameterList(weights)
 
@@ -25,10 +25,12 @@ class _Objective(nn.Module):
 
 
 class Accumulation:
-    def __init__(self, network: nn.Module, weights: list[nn.Parameter], find_unused_parameters: bool) -> None:
-        """`weights` are all that are trained, which may be more than the network's."""
+    def __init__(
+        self, network: nn.Module | None, weights: Sequence[nn.Parameter] = (), find_unused_parameters: bool = False
+    ) -> None:
+        """`weights` are all that are trained, which may be more than the network's. With None, ranks share nothing."""
         self.parallel = None
-        if distributed.world_size() > 1:
+        if network is not None and distributed.world_size() > 1:
             # They differ only in dimensions of size 1, where channels-last strides are ambiguous.
             warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
             objective = _Objective(network, weights)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from udbm_plugin.archs.block import GainNorm
 from udbm_plugin.archs.unet import UNet
-from udbm_plugin.inference.engine.strips import Engine
+from udbm_plugin.inference.engine.unet import Engine
 
 
 def engine_for(network: nn.Module, dtype: torch.dtype) -> Engine | None:
@@ -36,7 +36,8 @@ def _agrees_with_source(timed: bool) -> bool:
             parameter.add_(torch.randn_like(parameter), alpha=0.1)
         image = torch.randn(1, 3, 9, 13)
         try:
-            fast = Engine(network, torch.float32)(image, None, None, lambda _: None)
+            engine = Engine(network, torch.float32)
+            fast = engine(image, engine.at(None), None, lambda _: None)
             return torch.allclose(fast, network(image), rtol=0, atol=1e-4)
         except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError):  # a layer is not what it expects
             return False

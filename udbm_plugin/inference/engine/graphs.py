@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from udbm_plugin.archs.layers import Window
-from udbm_plugin.inference.engine.strips import Engine
+from udbm_plugin.inference.engine.unet import Engine, Timed
 
 _KEPT = 12  # shapes and times; a graph holds on to its memory
 
@@ -17,7 +17,7 @@ class _Capture(NamedTuple):
     graph: torch.cuda.CUDAGraph
     image: Tensor
     output: Tensor
-    norms: object  # the graph reads these tensors, which the engine's cache may drop
+    timed: Timed  # the graph reads these weights, which the engine's cache may drop
 
 
 class GraphedEngine:
@@ -35,7 +35,7 @@ class GraphedEngine:
             self.captures[key] = None
             if len(self.captures) > _KEPT:
                 self.captures.popitem(last=False)
-            return self.engine(image, time, window, progress)
+            return self.engine(image, self.engine.at(time), window, progress)
         self.captures.move_to_end(key)
         with torch.cuda.device(image.device):
             capture = self.captures[key] = self.captures[key] or self._capture(image, time, window)
@@ -45,7 +45,7 @@ class GraphedEngine:
         return capture.output.clone()
 
     def _capture(self, image: Tensor, time: float | None, window: Window | None) -> _Capture:
-        graph, image, norms = torch.cuda.CUDAGraph(), image.clone(), self.engine.norms(time)
+        graph, image, timed = torch.cuda.CUDAGraph(), image.clone(), self.engine.at(time)
         with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
-            output = self.engine(image, time, window, lambda _: None)
-        return _Capture(graph, image, output, norms)
+            output = self.engine(image, timed, window, lambda _: None)
+        return _Capture(graph, image, output, timed)

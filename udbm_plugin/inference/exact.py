@@ -1,0 +1,68 @@
+"""Convolutions that stay in fp32 on a GPU, where cuDNN would round to TF32 and search for algorithms at each new size.
+
+`torch.backends.cudnn.flags` would change every thread of the process, so the choice is passed with each call instead.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.modules.utils import _pair
+from torch.overrides import TorchFunctionMode
+
+Sides = int | Sequence[int]
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sides = 1,
+    padding: Sides | str = 0,
+    dilation: Sides = 1,
+    groups: int = 1,
+) -> Tensor:
+    """As `F.conv2d`."""
+    if isinstance(padding, str):
+        spans = [step * (size - 1) for step, size in zip(_pair(dilation), weight.shape[2:], strict=True)]
+        rows, columns = ((span // 2, span - span // 2) if padding == "same" else (0, 0) for span in spans)
+        input, padding = torch.nn.functional.pad(input, (*columns, *rows)), 0
+    return _convolve(input, weight, bias, stride, padding, dilation, False, 0, groups)
+
+
+def _conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sides = 1,
+    padding: Sides = 0,
+    output_padding: Sides = 0,
+    groups: int = 1,
+    dilation: Sides = 1,
+) -> Tensor:
+    return _convolve(input, weight, bias, stride, padding, dilation, True, output_padding, groups)
+
+
+def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    if x.ndim == 3:
+        return _convolve(x[None], weight, bias, *geometry)[0]
+    stride, padding, dilation, transposed, output_padding, groups = geometry
+    return torch._convolution(
+        *(x, weight, bias, _pair(stride), _pair(padding), _pair(dilation), transposed, _pair(output_padding), groups),
+        benchmark=False,
+        deterministic=False,
+        cudnn_enabled=torch.backends.cudnn.enabled,
+        allow_tf32=False,
+    )
+
+
+class ExactConvolutions(TorchFunctionMode):
+    """Inside this context, and on this thread alone, any network's 2-D convolutions are those above."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.conv2d:
+            func = conv2d
+        elif func is torch.conv_transpose2d:
+            func = _conv_transpose2d
+        return func(*args, **(kwargs or {}))
