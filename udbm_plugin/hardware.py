@@ -3,7 +3,6 @@
 import ctypes
 import platform
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -45,6 +44,16 @@ def has_native_bf16(device: torch.device) -> bool:
     )
 
 
+def has_onednn_calls(like: torch.Tensor, dtype: torch.dtype) -> bool:
+    """Whether `torch.ops.mkldnn`'s fused calls can serve. On ARM, torch itself keeps away from them."""
+    return (
+        like.is_cpu
+        and platform.machine().lower() in ("x86_64", "amd64")
+        and torch.backends.mkldnn.is_available()
+        and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    )
+
+
 def choose_dtype(precision: str, device: torch.device, known_safe: bool) -> torch.dtype:
     """`auto` takes bf16 only for networks `known_safe` in it: RIDNet, for one, adds 114 to its [0, 1] input."""
     if precision not in ("auto", "fp32", "bf16"):
@@ -55,11 +64,6 @@ def choose_dtype(precision: str, device: torch.device, known_safe: bool) -> torc
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
-
-
-def compile_or_fall_back(network: torch.nn.Module) -> Callable[..., torch.Tensor]:
-    torch._dynamo.config.suppress_errors = True
-    return torch.compile(network, dynamic=False)
 
 
 def keep_freed_memory() -> None:

@@ -1,6 +1,7 @@
 """The engine on kernels, threads and machines other than the usual ones."""
 
 import itertools
+import platform
 import sys
 import threading
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ from torch import nn
 
 from udbm_plugin import Restorer
 from udbm_plugin.inference import exact
-from udbm_plugin.inference.engine import cores, kernels, strips
+from udbm_plugin.inference.engine import cores, strips
 from udbm_plugin.networks.convert import convert
 
 
@@ -41,7 +42,7 @@ def test_plain_convolutions_may_answer_in_any_layout(oracle, monkeypatch, layout
     """As in bf16 on a T4, where cuDNN's are NCHW. ARM gets the plain ones too."""
     convolve, (image, noise) = exact.conv2d, images()
     monkeypatch.setattr(strips, "STRIP_BYTES", {"cpu": 1})
-    monkeypatch.setattr(kernels.platform, "machine", lambda: "aarch64")
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
     monkeypatch.setattr(torch.ops, "mkldnn", None)
     monkeypatch.setattr(exact, "conv2d", lambda *given: convolve(*given).contiguous(memory_format=layout))
     assert decibels(Restorer(oracle[1], "cpu", precision)(image, noise=noise), oracle[0](image, noise)) >= least

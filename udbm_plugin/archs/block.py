@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
-from udbm_plugin.archs.layers import Recomputable, Window, gate, is_plain, local_mean, normalize
+from udbm_plugin.archs.layers import Recomputable, Window, gate, global_mean, is_plain, local_mean, normalize
 
 
 class Affine(NamedTuple):
@@ -81,7 +81,7 @@ class NAFBlock(Recomputable):
     def _body(self, x: Tensor, time: Tensor | None) -> Tensor:
         first, second = self.modulations(time)
         y = gate(self.conv2(self.conv1(_modulated(self.norm1, x, first))))
-        pooled = y.mean((2, 3), keepdim=True) if self.window is None else local_mean(y, self.window)
+        pooled = global_mean(y) if self.window is None else local_mean(y, self.window)
         x = x + _scaled_output(self.conv3, y * self.sca(pooled), self.beta)
         return x + _scaled_output(self.conv5, gate(self.conv4(_modulated(self.norm2, x, second))), self.gamma)
 

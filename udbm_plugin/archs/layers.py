@@ -17,8 +17,14 @@ _wrapper: ContextVar[Callable[[Body], Body] | None] = ContextVar("wrapper", defa
 
 def gate(x: Tensor) -> Tensor:
     """The first half of the channels times the second."""
-    first, second = x.chunk(2, dim=1)
-    return first * second
+    if x.ndim == 4 and x.requires_grad:  # the two gradients are joined far faster along the last dimension
+        return torch.mul(*x.permute(0, 2, 3, 1).chunk(2, dim=3)).permute(0, 3, 1, 2)
+    return torch.mul(*x.chunk(2, dim=1))
+
+
+def global_mean(x: Tensor) -> Tensor:
+    """As `mean`, whose gradient would be a whole NCHW map."""
+    return x.sum((2, 3), keepdim=True, dtype=x.dtype) / (x.shape[2] * x.shape[3])
 
 
 def normalize(x: Tensor, eps: float, gain: Tensor | None = None, bias: Tensor | None = None) -> Tensor:

@@ -4,6 +4,7 @@ Our archs are compiled block by block, so that a level's equal blocks share one 
 whole. Only a trial compiles: afterwards, a shape or a layer that it has not checked runs eagerly.
 """
 
+import logging
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -97,8 +98,7 @@ class Fusion:
         with self.switched(False):
             expected = work()
         try:
-            with warnings.catch_warnings(), self.switched(True, compiling=True):
-                warnings.simplefilter("ignore")  # the compiler's advice is not for our users
+            with _quietly(), self.switched(True, compiling=True):
                 compiling = seconds(work, device)
             with self.switched(True):
                 found = gap(expected, work())
@@ -114,6 +114,20 @@ class Fusion:
             cause = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0].rstrip(".")
             return Trial(failure=f"torch.compile failed: {cause}. It needs a C or C++ compiler and Python's headers.")
         return Trial(median(times[False]), median(times[True]), compiling, found)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The compiler's advice is not for our users."""
+    builder = logging.getLogger("torch.utils.cpp_extension")  # it misses CUDA even when compiling for a CPU
+    level = builder.level
+    builder.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        builder.setLevel(level)
 
 
 def _whole(network: nn.Module, *inputs: Tensor) -> Tensor:

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from udbm_plugin.hardware import has_onednn_calls
+
 MOMENTUM = 0.95
 _SMALLEST_SIDE = 16
 
@@ -28,9 +30,28 @@ def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:
         return orthogonalize(matrices.mT, dtype).mT
     x = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-20)).to(dtype)
     for _ in range(5):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+        gram = _product(x, x.mT)
+        x = _product_plus(3.4445, x, 1, _product_plus(-4.775, gram, 2.0315, gram, gram), x)
     return x
+
+
+def _suits_onednn(a: Tensor) -> bool:
+    """torch gives fp32 products to MKL, which on AMD's processors has half of oneDNN's speed."""
+    return a.dtype == torch.float32 and a.shape[1] >= 128 and has_onednn_calls(a, a.dtype)
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    if not _suits_onednn(a):
+        return a @ b
+    linear = torch.ops.mkldnn._linear_pointwise
+    return torch.stack([linear(left, right.T, None, "none", [], "") for left, right in zip(a, b, strict=True)])
+
+
+def _product_plus(beta: float, base: Tensor, alpha: float, a: Tensor, b: Tensor) -> Tensor:
+    """beta·base + alpha·ab"""
+    if _suits_onednn(a):
+        return _product(a, b).mul_(alpha).add_(base, alpha=beta)
+    return torch.baddbmm(base, a, b, beta=beta, alpha=alpha)
 
 
 class Muon(torch.optim.Optimizer):

@@ -1,26 +1,16 @@
 """The engine's operations, on frozen weights. They are fastest channels last, but cuDNN may answer in any layout."""
 
-import platform
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udbm_plugin.archs.block import Affine
 from udbm_plugin.archs.layers import normalize
+from udbm_plugin.hardware import has_onednn_calls
 from udbm_plugin.inference import exact
 from udbm_plugin.inference.engine import basis
 
 _VECTOR = 32  # torch's CPU loops take this many bf16 values at once, and any rest one by one
-
-
-def _has_fused_onednn(dtype: torch.dtype) -> bool:
-    """On ARM, torch itself keeps away from these calls."""
-    return (
-        platform.machine().lower() in ("x86_64", "amd64")
-        and torch.backends.mkldnn.is_available()
-        and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    )
 
 
 class Conv:
@@ -38,7 +28,7 @@ class Conv:
         self.weight = weight.detach().to(dtype, memory_format=torch.channels_last)
         self.bias = None if bias is None else bias.detach().to(dtype)
         self.geometry = ([padding] * 2, list(stride), [1, 1], groups)
-        self.onednn = weight.is_cpu and _has_fused_onednn(dtype)
+        self.onednn = has_onednn_calls(weight, dtype)
         self._seen: object = None
         self._packed: tuple[object, Tensor] = (None, self.weight)
 
