@@ -1,9 +1,7 @@
-"""Choosing a device and a precision, and knowing how much memory is free."""
+"""Choosing a device and a precision."""
 
-import ctypes
 import platform
 import warnings
-from pathlib import Path
 from typing import Literal
 
 import torch
@@ -66,23 +64,9 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
 
 
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks instead of faulting in new ones. It affects the whole process."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, mallopt = -1, -4, ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 2**31 - 1)
-        mallopt(mmap_max, 0)
-
-
-def free_memory(device: torch.device) -> int:
-    """The bytes that this process can still take on `device`."""
-    if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + cached
-    import psutil
-
-    free = psutil.virtual_memory().available
-    container = Path("/sys/fs/cgroup/memory.max")
-    if container.exists() and (limit := container.read_text().strip()).isdigit():
-        free = min(free, int(limit) - psutil.Process().memory_info().rss)
-    return free
+def describe_arithmetic(device: torch.device, dtype: torch.dtype) -> str:
+    if device.type != "cuda":
+        return f"{'bf16' if dtype == torch.bfloat16 else 'fp32'} on {torch.get_num_threads()} CPU threads"
+    tf32 = torch.version.hip is None and torch.cuda.get_device_capability(device) >= (8, 0)
+    precision = "bf16" if dtype == torch.bfloat16 else "fp32 (TF32 by torch's default)" if tf32 else "fp32"
+    return f"{precision} on {torch.cuda.get_device_name(device)}"

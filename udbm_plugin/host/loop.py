@@ -5,7 +5,7 @@ from typing import Any
 
 from udbm_plugin.data.loader import TrainLoader
 from udbm_plugin.errors import UdbmError
-from udbm_plugin.hardware import keep_freed_memory
+from udbm_plugin.memory import keep_freed_memory
 from udbm_plugin.models import RestorationModel
 
 

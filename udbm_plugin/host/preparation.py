@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from basicsr.data import build_dataloader, build_dataset
+from basicsr.data import build_dataloader
 from basicsr.models import build_model
 from basicsr.utils import check_resume, set_random_seed
 
@@ -17,12 +17,10 @@ from udbm_plugin import distributed, locks
 from udbm_plugin.config.loading import load_options
 from udbm_plugin.config.opt import count_gpus, make_opt, run_folder
 from udbm_plugin.config.schema import Options
-from udbm_plugin.data.dataset import AiODataset
 from udbm_plugin.data.loader import Batches, TrainLoader
-from udbm_plugin.errors import UdbmError
 from udbm_plugin.files import archive
-from udbm_plugin.host import folders, history, messages
-from udbm_plugin.host.idle_keys import idle_keys, require_read
+from udbm_plugin.host import folders, history, inputs, messages
+from udbm_plugin.host.idle_keys import idle_keys
 from udbm_plugin.host.loop import BetweenSteps
 from udbm_plugin.registries import require_registered
 from udbm_plugin.sections import Opt
@@ -79,7 +77,7 @@ class Run:
                 self.train_loader = self._build_train_loader()
                 self.trains = self.start < int(self.opt["train"]["total_iter"])
                 distributed.on_first_rank(self._trace_history)
-            self.sets = self._build_scored_sets()
+            self.sets = inputs.scored_sets(self.opt)
             for line in idle_keys(self.opt, self.model):
                 logger.warning(line)
         runs, home = self.folder.root.parent, _home(root)
@@ -107,51 +105,15 @@ class Run:
             self.start = model.iteration
             logger.info(f"The estimator is given, so training starts after iteration {self.start:,}.")
 
-    def _build_dataset(self, key: str) -> Any:
-        entry = self.opt["datasets"][key]
-        require_read(key, self.opt)
-        try:
-            dataset = build_dataset(entry)
-        except (OSError, AssertionError, KeyError) as error:  # from a dataset of BasicSR's
-            message = f"datasets.{key}: {entry['type']} failed with {error!r}. Check its keys and paths."
-            raise UdbmError(message) from error
-        except UdbmError as error:
-            raise UdbmError(f"datasets.{key}: {error}") from error
-        vars(dataset).setdefault("opt", entry)  # where BasicSR's models look for a set's name
-        if isinstance(dataset, AiODataset):
-            dataset.probe()
-            for line in dataset.describe():
-                logger.info(f"datasets.{key}: {line}")
-        return dataset
-
     def _build_train_loader(self) -> TrainLoader:
-        opt, entry, dataset = self.opt, self.opt.section.train_set, self._build_dataset("train")
+        opt = self.opt
         if self.model is None:
             devices = opt["world_size"] if opt["dist"] else max(opt["num_gpu"], 1)
-            batches = Batches(entry.batch_size_per_gpu * devices, opt["rank"], opt["world_size"])
+            batches = Batches(opt.section.train_set.batch_size_per_gpu * devices, opt["rank"], opt["world_size"])
         else:
             batches = self.model.batches
-        period = dataset.mix.cycle.period if isinstance(dataset, AiODataset) and dataset.mix else 1
-        if batches.size % period:
-            logger.warning(
-                f"The batch of {batches.size} is no multiple of {period}, so the task ratio holds only across batches."
-            )
         iterations = range(self.start + 1, int(opt["train"]["total_iter"]) + 1)
-        device = torch.device("cuda" if opt["num_gpu"] else "cpu")
-        return TrainLoader(dataset, entry, batches, iterations, opt["manual_seed"], device, self.model is not None)
-
-    def _build_scored_sets(self) -> dict[str, Any]:
-        """Those that are there, by name."""
-        sets, absent = {}, []
-        for key, entry in self.opt.section.scored_sets.items():
-            if entry.absent:
-                absent.append(entry.source(entry).locations[0].folder)
-                logger.warning(f"The set {entry.name} is missing: {absent[-1]} does not exist.")
-            else:
-                sets[entry.name] = self._build_dataset(key)
-        if not sets and not self.opt["is_train"]:
-            raise UdbmError(f"None of the test sets exists. The first should be in {absent[0]}. Set data_root.")
-        return sets
+        return inputs.train_loader(opt, batches, iterations, channels_last=self.model is not None)
 
     def _make_folders(self, options_file: Path) -> None:
         if self.resumed is not None and self.resumed.folder.is_same(self.folder):
@@ -222,4 +184,4 @@ class Run:
     def message_logger(self, opt: dict[str, Any], start_iter: int, tb_logger: Any) -> Any:
         if self.model is None:
             return self.stock["MessageLogger"](opt, start_iter, tb_logger)
-        return TrainingLog(self.model.spans, self.model.batches.size, tb_logger)
+        return TrainingLog(self.model, tb_logger)

@@ -13,9 +13,9 @@ from udbm_plugin.data.images import SUFFIXES, list_images
 from udbm_plugin.data.parallel import helpers, in_order
 from udbm_plugin.data.photos import Photo, encode_photo, read_photo
 from udbm_plugin.errors import UdbmError, some
-from udbm_plugin.hardware import free_memory
 from udbm_plugin.inference.restorer import Restoration, Restorer, Settings
 from udbm_plugin.inference.results import Origin, Results, digest
+from udbm_plugin.memory import free_memory
 
 # Photos that we cannot read. They are reported, where other clutter is passed over.
 _UNSUPPORTED = (".gif", ".heic", ".heif", ".avif", ".jxl")

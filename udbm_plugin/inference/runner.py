@@ -10,13 +10,14 @@ from udbm_plugin.archs.layers import Window
 from udbm_plugin.archs.nafnet import tlc_window
 from udbm_plugin.archs.unet import UNet
 from udbm_plugin.errors import UdbmError
-from udbm_plugin.hardware import autocast, free_memory
+from udbm_plugin.hardware import autocast
 from udbm_plugin.inference.engine.cores import CORES
 from udbm_plugin.inference.engine.fit import engine_for
 from udbm_plugin.inference.engine.graphs import GraphedEngine
 from udbm_plugin.inference.engine.unet import Engine
 from udbm_plugin.inference.exact import ExactConvolutions
 from udbm_plugin.inference.tiles import run_tiled
+from udbm_plugin.memory import free_memory
 from udbm_plugin.networks.building import Run, call
 from udbm_plugin.networks.fusion import Fusion
 from udbm_plugin.networks.pipeline import Pipeline

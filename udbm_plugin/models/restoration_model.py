@@ -22,6 +22,7 @@ from udbm_plugin.networks.building import call
 from udbm_plugin.networks.pipeline import to_signed, to_unit
 from udbm_plugin.networks.spec import ModelSpec
 from udbm_plugin.training.accumulation import Accumulation
+from udbm_plugin.training.forecast import relative_paces
 from udbm_plugin.training.losses import Losses
 
 
@@ -99,6 +100,7 @@ class RestorationModel(StagedModel):
             self.network.train()
             self.parts.hold_statistics()
         if not self.compiling.settled:
+            self.paces = relative_paces(self) if self.forecasts else {}
             self.compiling.settle(self, self.span.end - current_iter + 1)
         self.accumulate_gradients()
         self.updating = True

@@ -18,7 +18,7 @@ from udbm_plugin.data.randomness import seed_for, seed_global_generators
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.evaluation import summaries
 from udbm_plugin.evaluation.validator import Validator
-from udbm_plugin.hardware import choose_dtype
+from udbm_plugin.hardware import choose_dtype, describe_arithmetic
 from udbm_plugin.inference.runner import require_tlc
 from udbm_plugin.models import weights
 from udbm_plugin.networks import pipeline as pipelines
@@ -51,6 +51,8 @@ class StagedModel(BaseModel):
     is_train: bool
     updating = False
     """Whether the weights are halfway through a step."""
+    forecasts = True
+    """Whether to time the later stages ahead, for the log's time left."""
 
     def __init__(self, opt: dict[str, Any]) -> None:
         if lookup("model", str(opt.get("model_type"))) is not type(self):
@@ -141,8 +143,10 @@ class StagedModel(BaseModel):
         self.compiling = Compiling(train.compile, self.device, self.span.end)
         self.keeper = Keeper(self.folder, self.resumed, self.options.logger.keep_checkpoints)
         self.log_dict: dict[str, float] = {}
+        self.paces: dict[Stage, float] = {}
+        """How many times as long as now a step of each later stage takes."""
         self.last_data: dict[str, Any] = {}
-        logger.info(f"Training in {self.dtype} on {self.device}, {self.batches.size} samples a step.")
+        logger.info(f"Training in {describe_arithmetic(self.device, self.dtype)}, {self.batches.size} samples a step.")
 
     def enter_stage(self, span: Span) -> None:
         """Start new optimisers, and in the last stage an EMA. The other networks stay frozen."""

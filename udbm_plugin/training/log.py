@@ -4,19 +4,24 @@ import logging
 from datetime import timedelta
 from typing import Any
 
-import torch
-
-from udbm_plugin.training.progress import Span
+from udbm_plugin.memory import peak_memory
 
 
 class TrainingLog:
     """Has the interface of BasicSR's `MessageLogger`, which cannot name a stage and assumes one pace for all."""
 
-    def __init__(self, spans: list[Span], global_batch: int, board: Any) -> None:
-        self.spans, self.global_batch, self.board = spans, global_batch, board
+    def __init__(self, model: Any, board: Any) -> None:
+        self.model, self.global_batch, self.board = model, model.batches.size, board
 
     def reset_start_time(self) -> None:
         """BasicSR calls this. The model measures its own pace."""
+
+    def _later_seconds(self, pace: float, wait: float) -> tuple[float, bool]:
+        """What the later stages will take, and whether each has been timed. Only the work scales, not the loading."""
+        later, ratios = [span for span in self.model.spans if span.start >= self.model.span.end], self.model.paces
+        steps = ((span.end - span.start, ratios.get(span.stage, 1)) for span in later)
+        seconds = sum(count * max((pace - wait) * ratio, pace * min(ratio, 1)) for count, ratio in steps)
+        return seconds, all(span.stage in ratios for span in later)
 
     def __call__(self, log_vars: dict[str, Any]) -> None:
         """`log_vars` holds the loop's own numbers, and those of the model's `get_current_log`."""
@@ -24,15 +29,17 @@ class TrainingLog:
         iteration, rates, wait, pace = map(rest.pop, ("iter", "lrs", "data_time", "seconds_per_step"))
         loss, skipped = rest.pop("loss"), rest.pop("skipped_steps")
         tasks = {key.removeprefix("loss/"): rest.pop(key) for key in list(rest) if key.startswith("loss/")}
-        (stage, _, end), total = next(span for span in self.spans if iteration <= span.end), self.spans[-1].end
-        stage_left, run_left = (timedelta(seconds=round((last - iteration) * pace)) for last in (end, total))
+        (stage, _, end), total, peak = self.model.span, self.model.spans[-1].end, peak_memory(self.model.device)
+        later, known = self._later_seconds(pace, wait)
+        stage_left, run_left = (timedelta(seconds=round((end - iteration) * pace + more)) for more in (0, later))
         fields = [
             f"[{stage}] iter {iteration:,}/{total:,}",
             f"lr {rates[0]:.2e}",
             f"loss {loss:.4f} ({', '.join(f'{name} {value:.4f}' for name, value in tasks.items())})",
             f"{self.global_batch / pace:.1f} images/s, {wait:.3f} s wait for data",
-            f"left {stage_left}" + (f" in this stage, {run_left} in all at this pace" if end < total else ""),
-            *([f"peak {torch.cuda.max_memory_allocated() / 1e9:.1f} GB"] if torch.cuda.is_initialized() else []),
+            f"left {stage_left}"
+            + (f" in this stage, {run_left} in all{'' if known else ' at this pace'}" if end < total else ""),
+            f"peak {peak / 1e9:.1f} GB",
             ", ".join(f"{name} {value:.4g}" for name, value in rest.items()),
         ]
         logger = logging.getLogger("basicsr")
@@ -46,6 +53,7 @@ class TrainingLog:
             "run/lr": rates[0],
             "run/images_per_second": self.global_batch / pace,
             "run/hours_left": run_left / timedelta(hours=1),
+            "run/peak_gigabytes": peak / 1e9,
             "run/skipped_steps": skipped,
         }
         for tag, value in scalars.items() if self.board is not None else ():

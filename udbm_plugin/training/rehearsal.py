@@ -46,8 +46,7 @@ def rehearsing(model: Any) -> Iterator[None]:
                 weight.zero_()
             for buffer, before in buffers:
                 buffer.copy_(before)
-        for weight in model.optimization.weights:
-            weight.grad = None
+        _clear_gradients(model)
         vars(model).clear()
         vars(model).update(attributes)
         model.seed_generators()
@@ -56,9 +55,13 @@ def rehearsing(model: Any) -> Iterator[None]:
 def rehearse(model: Any, parts: list[slice]) -> Outcome:
     """On these rows of the batch that the model was fed, and on this rank alone. Call it while `rehearsing`."""
     weights, total = model.optimization.weights, torch.zeros((), device=model.device)
-    for weight in weights:
-        weight.grad = None
+    _clear_gradients(model)
     model.seed_generators()
     for _, losses in model.backward_over(parts, Accumulation(None)):
         total += torch.stack(list(losses.values())).sum(0).mean()
     return Outcome(total, [weight.grad for weight in weights if weight.grad is not None])
+
+
+def _clear_gradients(model: Any) -> None:
+    for weight in (*model.optimization.weights, *model.pipeline.parameters()):
+        weight.grad = None

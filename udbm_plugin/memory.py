@@ -1,0 +1,78 @@
+"""How much memory is free, and how much some work takes."""
+
+import ctypes
+import platform
+import sys
+import weakref
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks instead of faulting in new ones. It affects the whole process."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, mallopt = -1, -4, ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(mmap_max, 0)
+
+
+def free_memory(device: torch.device) -> int:
+    """The bytes that this process can still take on `device`."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    free = psutil.virtual_memory().available
+    container = Path("/sys/fs/cgroup/memory.max")
+    if container.exists() and (limit := container.read_text().strip()).isdigit():
+        free = min(free, int(limit) - psutil.Process().memory_info().rss)
+    return free
+
+
+def used_memory(device: torch.device) -> int:
+    """The bytes of a GPU's tensors, or of the whole process on a CPU. `peak_memory` counts the same."""
+    if device.type == "cuda":
+        return torch.cuda.memory_allocated(device)
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)  # what `keep_freed_memory` holds is not in use
+    return psutil.Process().memory_info().rss
+
+
+def peak_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+class TensorBytes(TorchDispatchMode):
+    """Follows the tensors that are made on `device` inside this context. `peak` is the most that lived at once."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.device_type, self.now, self.peak = device.type, 0, 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        given = self._storages((args, kwargs))
+        for key, storage in self._storages(result).items():
+            if key not in given:
+                self.now += storage.nbytes()
+                weakref.finalize(storage, self._free, storage.nbytes())
+        self.peak = max(self.peak, self.now)
+        return result
+
+    def _storages(self, values: Any) -> dict[int, torch.UntypedStorage]:
+        tensors = (value for value in tree_leaves(values) if isinstance(value, torch.Tensor))
+        dense = (t for t in tensors if t.layout == torch.strided and t.device.type == self.device_type)
+        return {id(storage): storage for storage in (tensor.untyped_storage() for tensor in dense)}
+
+    def _free(self, size: int) -> None:
+        self.now -= size
