@@ -11,6 +11,7 @@ from torch.nn.modules import module as every_module
 from torch.utils.checkpoint import checkpoint
 
 Window = tuple[int, int]
+LOCAL_MEAN_BYTES = 160  # per pixel: `local_mean` holds five fp32 copies of eight channels
 Body = Callable[..., Tensor]
 _wrapper: ContextVar[Callable[[Body], Body] | None] = ContextVar("wrapper", default=None)
 

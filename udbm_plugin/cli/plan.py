@@ -24,8 +24,11 @@ def plan(args: Namespace) -> int:
 
     from udbm_plugin.host.plan import make_plan
 
-    logging.getLogger("basicsr").addFilter(lambda record: record.levelno >= logging.WARNING)
-    found = make_plan(args.opt, args.force_yml, args.gpus)
+    logging.disable(logging.INFO)
+    try:
+        found = make_plan(args.opt, args.force_yml, args.gpus)
+    finally:
+        logging.disable(logging.NOTSET)
     problems = list(_problems(found))
     print(*_lines(found), *(f"Problem: {problem}" for problem in problems), sep="\n")
     return 1 if problems else 0
@@ -66,7 +69,7 @@ def _lines(found: Plan) -> Iterator[str]:
     yield f"Time:   {_time(sum(map(found.seconds, found.stages)))} in all" + (
         f", without {' or '.join(unmeasured)}." if unmeasured else "."
     )
-    yield f"Disk:   {_size(found.disk)} for {len(found.checkpoints):,} checkpoints, of {_size(found.free_disk)} free."
+    yield f"Disk:   {_size(found.disk)} for {found.checkpoints:,} checkpoints, of {_size(found.free_disk)} free."
 
 
 def _compiles(found: Plan) -> object:

@@ -3,6 +3,7 @@
 import atexit
 import signal
 import threading
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -103,6 +104,7 @@ class TrainLoader:
     ) -> None:
         """Our models are fastest `channels_last`, but another model may `view` its images."""
         self.dataset, self.device, self.channels_last = dataset, device, channels_last
+        warnings.filterwarnings("once", "This DataLoader will create")  # torch says it from two places
         self.loader = DataLoader(
             _Iterations(Counted(dataset, seed), batches),
             batch_size=None,

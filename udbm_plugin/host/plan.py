@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -75,21 +76,23 @@ class Plan:
         steps = stage.span.end - stage.span.start
         return steps * max(stage.step, self.loading) + self.validations(stage) * stage.validation
 
-    @property
-    def checkpoints(self) -> list[int]:
-        """The bytes of those that are on the disk together. One more than are kept is, until the oldest goes."""
+    def _checkpoints(self) -> Iterator[tuple[StagePlan, int]]:
+        """How many of each stage's are on the disk together. A new one is written before the oldest goes."""
         every, keep = self.options.logger.save_checkpoint_freq, self.options.logger.keep_checkpoints
-        room = math.inf if keep is None else keep + 1
-        sizes: list[int] = []
+        room = sys.maxsize if keep is None else keep + 1
         for stage in reversed(self.stages):
-            count = int(min(self._count(stage, every, True), room - len(sizes)))
-            sizes += [stage.weights_bytes + stage.state_bytes] * count
-        return sizes
+            yield stage, (count := min(self._count(stage, every, True), room))
+            room -= count
+
+    @property
+    def checkpoints(self) -> int:
+        return sum(count for _, count in self._checkpoints())
 
     @property
     def disk(self) -> int:
         """With the best and the latest weights."""
-        return sum(self.checkpoints) + 2 * self.stages[-1].weights_bytes
+        kept = sum(count * (stage.weights_bytes + stage.state_bytes) for stage, count in self._checkpoints())
+        return kept + 2 * self.stages[-1].weights_bytes
 
 
 def make_plan(path: Path, overrides: Sequence[str] = (), processes: int = 1) -> Plan:
@@ -163,6 +166,7 @@ def _plan_stage(
     part = max(1, min(model.options.train_set.batch_size_per_gpu, share, largest))
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
+    model.keeper.health.record = {}  # it takes its samples from the next batch, as from a run's first
     times = [seconds(partial(step, _first(batch, part)), device)]
     while len(times) < 2 or (len(times) < 50 and sum(times[1:]) < _SECONDS):
         times.append(seconds(partial(step, _first(next(batches), part)), device))
@@ -171,9 +175,9 @@ def _plan_stage(
         with rehearsing(model):
             whole += seconds(partial(rehearse, model, model.batch_parts()), device) * (share / part - 1)
     validation = _validation_seconds(model, sets)
-    model.keeper.health.record = {}  # a few steps on single samples say nothing about the run's health
-    write_checkpoint(scratch / "weights.pth", *model.checkpoint_contents())
     torch.save(model.training_state(), scratch / "state")
+    model.keeper.health.record = {}  # a few steps say nothing about the run's health
+    write_checkpoint(scratch / "weights.pth", *model.checkpoint_contents())
     sizes = ((scratch / name).stat().st_size for name in ("weights.pth", "state"))
     return StagePlan(span, whole, peak, part, largest, *errors, validation, *sizes)
 

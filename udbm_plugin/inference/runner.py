@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 import torch
 from torch import Tensor, nn
 
-from udbm_plugin.archs.layers import Window
+from udbm_plugin.archs.layers import LOCAL_MEAN_BYTES, Window
 from udbm_plugin.archs.nafnet import tlc_window
 from udbm_plugin.archs.unet import UNet
 from udbm_plugin.errors import UdbmError
@@ -57,7 +57,7 @@ class Runner:
             (
                 engine.memory_needed(pixels, tlc)
                 if (engine := self._engine(unet))
-                else pixels * unet.width * _PLAIN_BYTES
+                else pixels * (unet.width * _PLAIN_BYTES + tlc * LOCAL_MEAN_BYTES)
                 for unet in self.pipeline.children()
                 if isinstance(unet, UNet)
             ),

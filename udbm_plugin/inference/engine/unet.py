@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from udbm_plugin.archs.block import NAFBlock, scaled
-from udbm_plugin.archs.layers import Window, gate, local_mean
+from udbm_plugin.archs.layers import LOCAL_MEAN_BYTES, Window, gate, local_mean
 from udbm_plugin.archs.unet import UNet
 from udbm_plugin.inference.engine.basis import NARROW, reading, writing
 from udbm_plugin.inference.engine.cores import CORES
@@ -123,10 +123,15 @@ class Engine:
         self.at = at
 
     def memory_needed(self, pixels: int, tlc: bool) -> int:
-        """x, y, TLC's means, half a map of slack, what a strip makes on its way, and oneDNN's packed weights."""
+        """x, y, half a map of slack, TLC's maps, what a strip makes on its way, and oneDNN's packed weights."""
         size = pixels * self.network.width * self.dtype.itemsize
         packed = sum(map(Tensor.numel, self.snapshot.weights)) * self.dtype.itemsize * self.intro.onednn
-        return int(size * (3.5 if tlc else 2.5)) + 8 * min(size, strip_bytes(self.intro.weight)) + packed
+        return (
+            int(2.5 * size)
+            + tlc * (size + pixels * LOCAL_MEAN_BYTES)
+            + 8 * min(size, strip_bytes(self.intro.weight))
+            + packed
+        )
 
     @torch.inference_mode()
     def __call__(self, image: Tensor, timed: Timed, window: Window | None, progress: Callable[[float], None]) -> Tensor:
