@@ -11,6 +11,7 @@ from harness import Bench, Result, decibels, picture
 
 from udbm_plugin import Restorer
 from udbm_plugin.data.images import to_tensor, write_image
+from udbm_plugin.inference.exact import ExactConvolutions
 from udbm_plugin.networks.pipeline import Pipeline
 from udbm_plugin.networks.spec import ModelSpec
 
@@ -30,7 +31,7 @@ def _compare(
     baseline, *times = bench.race(
         lambda: outputs.append(reference(image, noise, steps)), *calls, rounds=rounds, warm=False
     )
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # on a GPU, the timed runs used TF32
+    with ExactConvolutions():  # on a GPU, the timed runs used TF32
         expected = reference(image, noise, steps) if image.is_cuda else outputs[0]
     for mode, call, seconds, cold in zip(modes, calls, times, first, strict=True):
         accuracy = decibels(call(), expected)
@@ -79,7 +80,7 @@ def peers(bench: Bench) -> Iterator[Result]:
         pipeline = Pipeline(ModelSpec({"type": arch.__name__, **arguments}))
         pipeline.stored.load_state_dict(theirs.state_dict())
         restorers = {mode: Restorer(pipeline, bench.device, mode) for mode in ("auto", "fp32")}
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with ExactConvolutions():
             expected = theirs(image).clamp(0, 1)
         accuracies = [decibels(restorer(image), expected) for restorer in restorers.values()]
         calls = (partial(model, image) for model in (theirs, *restorers.values()))
@@ -91,17 +92,19 @@ def peers(bench: Bench) -> Iterator[Result]:
 
 _PEAK = """import sys, time; from udbm_plugin.cli import main
 start = time.perf_counter(); assert main() == 0
-print(time.perf_counter() - start, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])"""
+print(time.perf_counter() - start, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+import torch; print(torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else 0)"""
 
 
 def large(bench: Bench) -> Iterator[Result]:
-    """The whole `udbm restore` command with L on one JPEG, and its peak resident memory. Needs Linux."""
+    """The whole `udbm restore` command with L on one JPEG, and its peak memory. Needs Linux."""
     for shape in ((864, 1152), (3000, 4000), (4000, 6000)):
         write_image(bench.folder / "large.jpg", picture(*shape))
         for precision in ("bf16", "fp32"):
             arguments = ["restore", "large.jpg", "-m", str(bench.model("L")), "-o", "large", "--overwrite"]
             command = [sys.executable, "-c", _PEAK, *arguments, "--precision", precision, "--device", str(bench.device)]
             output = subprocess.run(command, cwd=bench.folder, capture_output=True, text=True, check=True).stdout
-            seconds, kilobytes = map(float, output.split()[-2:])
+            seconds, kilobytes, on_gpu = map(float, output.split()[-3:])
+            gpu = f", and {on_gpu / 1e9:.2f} GB on the GPU" if on_gpu else ""
             work = f"`udbm restore`, L, {shape[0] * shape[1] / 1e6:.0f} MP, {precision}"
-            yield Result(work, None, seconds, f"peak {kilobytes * 1024 / 1e9:.2f} GB")
+            yield Result(work, None, seconds, f"peak {kilobytes * 1024 / 1e9:.2f} GB{gpu}")

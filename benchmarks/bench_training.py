@@ -7,8 +7,10 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import median
+from typing import Any
 
 import torch
+from counting import counting, sizing_graphs
 from harness import CHECKOUT, Bench, Result, picture
 from reference import Reference
 from torch import Tensor, nn
@@ -18,6 +20,7 @@ from udbm_plugin.archs.layers import Recomputable
 from udbm_plugin.config import load_opt
 from udbm_plugin.data.images import to_tensor
 from udbm_plugin.hardware import Precision, autocast, choose_dtype
+from udbm_plugin.memory import free_memory
 from udbm_plugin.networks.building import call
 from udbm_plugin.networks.spec import Stage
 
@@ -30,9 +33,10 @@ def _reference_seconds(bench: Bench, reference: Reference, stage: Stage, batch: 
     average, optimizer = copy.deepcopy(network), torch.optim.Adam(network.parameters(), 8e-5, (0.9, 0.99))
     lq, hq = torch.rand(2, batch, 3, 256, 256, device=bench.device) * 2 - 1
     steps = iter(range(10**9))
+    part = max(1, min(10, int(free_memory(bench.device) / 2.5e9)))  # as our options do, if L's 2 GB a sample fit
 
     def step() -> None:
-        for a, b in zip(lq.split(10), hq.split(10), strict=True):  # as our options do
+        for a, b in zip(lq.split(part), hq.split(part), strict=True):
             t = torch.rand(len(a), device=bench.device)
             loss = (
                 reference.bridge_loss(a, b, t, torch.randn_like(a))
@@ -62,13 +66,17 @@ def _our_log(bench: Bench, size: str, batch: int, overrides: list[str]) -> str:
     return subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, check=True).stderr
 
 
-def _gradient_error(bench: Bench, size: str, stage: Stage, precision: Precision) -> float:
-    """The relative distance between our gradient and the reference's, over the blocks' convolutions."""
+def _model(bench: Bench, size: str, changes: list[str]) -> Any:
     from basicsr.models import build_model
 
-    changes = [f"path:pretrain_network_g={bench.model(size)}", f"train:precision={precision}"]
-    changes += [f"num_gpu={int(bench.device.type == 'cuda')}", "train:estimator_iter=1"]
-    reference, model = bench.reference(size), build_model(load_opt(CHECKOUT / f"options/udbm_aio_{size}.yml", changes))
+    changes = [f"path:pretrain_network_g={bench.model(size)}", "train:estimator_iter=1", *changes]
+    changes += [f"num_gpu={int(bench.device.type == 'cuda')}"]
+    return build_model(load_opt(CHECKOUT / f"options/udbm_aio_{size}.yml", changes))
+
+
+def _gradient_error(bench: Bench, size: str, stage: Stage, precision: Precision) -> float:
+    """The relative distance between our eager gradient and the reference's, over the blocks' convolutions."""
+    reference, model = bench.reference(size), _model(bench, size, [f"train:precision={precision}"])
     image, pipeline = to_tensor(picture(96, 96))[None], model.pipeline
     model.update_learning_rate(1 + STAGES.index(stage))
     model.feed_data({"lq": 0.7 * image + 0.25, "gt": image})
@@ -85,6 +93,27 @@ def _gradient_error(bench: Bench, size: str, stage: Stage, precision: Precision)
         for model in (pipeline, reference)
     )
     return float((ours - theirs).norm() / theirs.norm())
+
+
+def traffic(bench: Bench) -> Iterator[Result]:
+    """One whole bridge step of L on ten samples in bf16, with the estimator, the optimiser and the EMA."""
+    model = _model(bench, "L", ["train:precision=bf16", "train:global_batch=10", "train:compile=true"])
+    images = to_tensor(picture(256, 256)).expand(10, -1, -1, -1)
+
+    def step() -> None:
+        model.update_learning_rate(max(model.iteration + 1, 2))
+        model.feed_data({"lq": 0.7 * images + 0.25, "gt": images})
+        model.optimize_parameters(model.iteration)
+
+    with sizing_graphs():
+        step()
+    trial = model.compiling.trial
+    for mode in ("eager", "compiled"):
+        with model.compiling.fusion.switched(mode == "compiled"), counting() as count:
+            step()
+        note = f"{count.operations:,} operations, {count.moved / 1e9:.1f} GB"
+        yield Result(f"L, bridge step, batch 10, {mode}", None, None, note, trial.failure is None)
+    yield Result("Its loss and gradients, compiled", trial.eager, trial.fused, f"within {trial.gap:.0e} of eager")
 
 
 def _saved_bytes(loss: Callable[[int], Tensor]) -> int:
@@ -129,30 +158,32 @@ def _forward(bench: Bench, network: nn.Module, precision: Precision, batch: int)
 
 
 def training(bench: Bench) -> Iterator[Result]:
+    """A compiled row's log holds the run's own check of its compiled gradients against its eager ones."""
     cuda = bench.device.type == "cuda"
     batch = 40 if cuda else 4
-    modes: dict[str, tuple[Precision, bool]] = {"default": ("auto", False), "fp32": ("fp32", False)}
-    if cuda:
-        modes["compiled"] = ("auto", True)
-    for size in "SL":
-        baselines = {stage: _reference_seconds(bench, bench.reference(size), stage, batch) for stage in STAGES}
-        memory = f"; reference peak {torch.cuda.max_memory_allocated() / 1e9:.1f} GB" if cuda else ""
-        if cuda:
-            torch.cuda.empty_cache()
+    modes: dict[str, tuple[Precision, bool]] = {"eager": ("auto", False), "compiled": ("auto", True)}
+    if not cuda:
+        modes["fp32"] = ("fp32", False)
+    for size in "L" if cuda else "SL":
+        baselines, peaks = {}, {}
+        for stage in STAGES:
+            if cuda:
+                torch.cuda.reset_peak_memory_stats()
+            baselines[stage] = _reference_seconds(bench, bench.reference(size), stage, batch)
+            peaks[stage] = f", the reference's {torch.cuda.max_memory_allocated() / 1e9:.1f}" if cuda else ""
         for mode, (precision, compiled) in modes.items():
+            if cuda:
+                torch.cuda.empty_cache()
             log = _our_log(bench, size, batch, [f"train:precision={precision}", f"train:compile={compiled}"])
-            ours = "".join(f", ours {peak}" for peak in re.findall(r"peak ([\d.]+ GB)", log)[-1:])
-            for stage in STAGES:
-                rates = list(map(float, re.findall(rf"\[{stage}] .*?([\d.]+) images/s", log)))
-                error = _gradient_error(bench, size, stage, precision)
-                work, note = (
-                    f"{size}, {stage} step, batch {batch}, {mode}",
-                    f"gradient within {error:.0e}{memory}{ours}",
-                )
-                yield Result(
-                    work,
-                    baselines[stage],
-                    batch / median(rates[1:]),
-                    note,
-                    error < (0.05 if precision == "auto" else 1e-3),
-                )
+            for stage, lines in zip(STAGES, log.split("Stage: ")[1:], strict=True):
+                rates = list(map(float, re.findall(r"([\d.]+) images/s", lines)))
+                if not compiled:
+                    error = _gradient_error(bench, size, stage, precision)
+                    note, right = f"gradient within {error:.0e}", error < (0.05 if precision == "auto" else 1e-3)
+                elif found := re.search(r"Running compiled.*differs by (\S+), and took (\d+) s", lines):
+                    note, right = f"worst gradient within {found[1]} of eager; {found[2]} s to compile", True
+                else:
+                    note, right = re.findall("Running eagerly.*", lines)[0], False
+                note += f"; {re.findall(r'peak [0-9.]+ GB', lines)[-1]}{peaks[stage]}"
+                work = f"{size}, {stage} step, batch {batch}, {mode}"
+                yield Result(work, baselines[stage], batch / median(rates[1:]), note, right)

@@ -36,11 +36,12 @@ class Bench:
     device: torch.device
     folder: Path
 
-    def race(self, *calls: Callable[[], object], rounds: int = 3, warm: bool = True) -> list[float]:
+    def race(self, *calls: Callable[[], object], rounds: int = 3, warm: bool = True, pause: float = 0) -> list[float]:
         """Each call's median time. They take turns, so that a noisy machine slows them alike."""
         times: list[list[float]] = [[] for _ in calls]
         for _ in range(rounds + warm):
             for call, found in zip(calls, times, strict=True):
+                time.sleep(pause)
                 start = time.perf_counter()
                 call()
                 if self.device.type == "cuda":

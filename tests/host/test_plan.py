@@ -106,3 +106,9 @@ def test_a_later_stage_that_will_not_fit_is_named_at_the_start(data_root, tmp_pa
     with pytest.raises(torch.OutOfMemoryError):
         train(tmp_path, train_options(data_root))
     assert re.search("(?s)bridge stage will not fit.*iter 2/8", log_of(tmp_path / "experiments/run"))
+
+
+@pytest.mark.cuda
+def test_a_gpu_agrees_with_the_cpu(data_root, tmp_path):
+    found = planned(tmp_path, train_options(data_root), "num_gpu=1", "train:precision=auto")
+    assert all(stage.gradient_error < 0.1 and stage.largest_part > 100 for stage in found.stages)

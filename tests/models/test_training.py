@@ -101,10 +101,10 @@ def test_a_drawn_seed_is_saved_and_repeats_the_run(finished, data_root, tmp_path
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("changes", [["datasets:train:prefetch_mode=cuda"], FAST, ["train:compile=true"]], ids=str)
+@pytest.mark.parametrize("changes", [["datasets:train:prefetch_mode=cuda"], FAST], ids=str)
 def test_a_gpu_reaches_the_cpus_score(data_root, tmp_path, changes):
     on_gpu = train(tmp_path / "gpu", train_options(data_root), *changes, "num_gpu=1", "train:precision=auto")
-    on_cpu = train(tmp_path / "cpu", train_options(data_root), *changes, "train:compile=false")
+    on_cpu = train(tmp_path / "cpu", train_options(data_root), *changes)
     assert_same(load_state(on_gpu)["best"]["score"], load_state(on_cpu)["best"]["score"], 0.5)
 
 

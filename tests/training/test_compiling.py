@@ -227,3 +227,14 @@ def test_a_large_test_set_gets_the_same_choice(
     assert line in log_of(run) if line else compiler.graphs == 0
     first, second = (json.loads((folder / "scores.json").read_bytes())["sets"] for folder in (plain, run))
     assert_same(first, second, 1e-3)
+
+
+@pytest.mark.cuda
+def test_triton_trains_two_ranks_that_accumulate_and_recompute(data_root, tmp_path, eager):
+    (tmp_path / "spy.py").write_text(SPY)
+    backend = "nccl" if torch.cuda.device_count() > 1 else "gloo"  # NCCL needs a card for each rank
+    changes = [*SMALL, "model_type=Spy", "train:compile=true", "train:activation_checkpointing=true", "num_gpu=auto"]
+    changes += ["train:precision=auto", "datasets:train:batch_size_per_gpu=1", f"dist_params:backend={backend}"]
+    line = command("train", tmp_path, train_options(data_root), *changes, ranks=2)
+    assert re.search("iter 8/8.*compiled_blocks 5", execute(line, UDBM_IMPORTS=str(tmp_path / "spy.py")))
+    assert_same(load_state(tmp_path / "experiments/run")["best"]["score"], load_state(eager)["best"]["score"], 0.5)

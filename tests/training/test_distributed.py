@@ -40,10 +40,9 @@ def test_two_ranks_train_as_one_process_does(data_root, tmp_path, changes):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("compiled", [False, True])
-def test_two_ranks_train_on_cuda(data_root, tmp_path, compiled):
+def test_two_ranks_train_on_cuda(data_root, tmp_path):
     backend = "nccl" if torch.cuda.device_count() > 1 else "gloo"  # NCCL needs a card for each rank
-    changes = ["num_gpu=auto", f"dist_params:backend={backend}", "train:precision=auto", f"train:compile={compiled}"]
+    changes = ["num_gpu=auto", f"dist_params:backend={backend}", "train:precision=auto"]
     execute(command("train", tmp_path, train_options(data_root), *changes, ranks=2))
     one = train(tmp_path / "one", train_options(data_root))
     assert_same(load_state(tmp_path / "experiments/run")["best"]["score"], load_state(one)["best"]["score"], 0.5)
@@ -60,7 +59,7 @@ def test_two_ranks_give_the_same_scores_even_with_one_image(data_root, model_fil
 
 
 def test_under_slurm_a_signal_to_one_rank_stops_all_after_a_save(data_root, tmp_path):
-    changes = ["train:total_iter=9999", "logger:save_checkpoint_freq=9999", "val:val_freq=9999"]
+    changes = ["train:total_iter=9999", "logger:save_checkpoint_freq=9999", "val:val_freq=9999", "train:compile=false"]
     arguments = command("train", tmp_path, train_options(data_root), *changes, "--launcher=slurm", "--local-rank=0")
     job = {"SLURM_NTASKS": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
     ranks = [

@@ -35,7 +35,7 @@ from udbm_plugin.models import RestorationModel
 from udbm_plugin.training import board, keeper
 from udbm_plugin.training.states import RunFolder
 
-ENDLESS = ["train:total_iter=99999", "logger:save_checkpoint_freq=99999", "val:val_freq=99999"]
+ENDLESS = ["train:total_iter=99999", "logger:save_checkpoint_freq=99999", "val:val_freq=99999", "train:compile=false"]
 
 
 @pytest.fixture(scope="module")
