@@ -87,8 +87,9 @@ def runtimes(bench: Bench) -> Iterator[Result]:
             least = 90 if precision == "fp32" else 50
             yield Result(f"{work}, the floor", floor, seconds, f"ours {accuracy:.0f} dB", accuracy >= least)
             for (name, peer), baseline in zip(peers.items(), theirs, strict=True):
-                note = f"theirs {decibels(peer(), expected):.0f} dB{notes.get(name, '')}"
-                yield Result(f"{work}, {name}", baseline, seconds, note)
+                accuracy = decibels(peer(), expected)
+                note = f"theirs {accuracy:.0f} dB{notes.get(name, '')}"
+                yield Result(f"{work}, {name}", baseline, seconds, note, accuracy >= least)
 
 
 def busy(bench: Bench) -> Iterator[Result]:

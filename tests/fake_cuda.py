@@ -77,6 +77,8 @@ class Card(TorchDispatchMode):
             return func(*args, **kwargs)
 
     def _check_convolution(self, func, x, weight, *settings):
+        if x.shape[2:] == (1, 1):  # channel attention, which is no map
+            return
         self.convolutions[str(x.dtype)] += 1
         if x.dtype == torch.float32 and (func is aten.convolution.default or settings[-1]):
             self.convolutions["TF32"] += 1

@@ -138,3 +138,11 @@ def test_the_likelihoods_and_their_gradients_stay_finite(raw, other, error):
 
 def test_the_generalized_gaussian_holds_gauss_and_laplace():
     assert measures.generalized_gaussian_variance(double(3), double([2, 1])).tolist() == pytest.approx([4.5, 18])
+
+
+def test_the_relaxed_schedule_multiplies_by_nothing_infinite(monkeypatch):
+    """Other runtimes rearrange the exported graph's products."""
+    seen, schedule = [], build_schedule({"type": "relaxed"})
+    monkeypatch.setattr(torch, "sigmoid", lambda x: seen.append(x) or x.sigmoid())
+    assert schedule(torch.tensor([0.0, 1.0]), torch.tensor([1.0, 1.0])).alpha.tolist() == [0, 1]
+    assert seen[0].isfinite().all()

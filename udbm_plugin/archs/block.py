@@ -1,5 +1,6 @@
 """The NAF block, with or without a time input."""
 
+from contextlib import nullcontext
 from typing import NamedTuple, cast
 
 import torch
@@ -67,7 +68,7 @@ class NAFBlock(Recomputable):
         """What the gated time embedding does after each of the two norms."""
         if self.mlp is None:
             return None, None
-        shift1, scale1, shift2, scale2 = self.mlp(time).float().chunk(4, dim=1)
+        shift1, scale1, shift2, scale2 = _unrounded(self.mlp, cast(Tensor, time)).float().chunk(4, dim=1)
         return Affine(1 + scale1, shift1), Affine(1 + scale2, shift2)
 
     def affines(self, time: Tensor | None) -> tuple[Affine, Affine]:
@@ -81,9 +82,20 @@ class NAFBlock(Recomputable):
     def _body(self, x: Tensor, time: Tensor | None) -> Tensor:
         first, second = self.modulations(time)
         y = gate(self.conv2(self.conv1(_modulated(self.norm1, x, first))))
-        pooled = global_mean(y) if self.window is None else local_mean(y, self.window)
-        x = x + _scaled_output(self.conv3, y * self.sca(pooled), self.beta)
+        if self.window is None:
+            attention = _unrounded(self.sca, global_mean(y).to(self.beta.dtype)).to(y.dtype)
+        else:
+            attention = self.sca(local_mean(y, self.window))
+        x = x + _scaled_output(self.conv3, y * attention, self.beta)
         return x + _scaled_output(self.conv5, gate(self.conv4(_modulated(self.norm2, x, second))), self.gamma)
+
+
+def _unrounded(layer: nn.Module, vectors: Tensor) -> Tensor:
+    """For a layer that sees one vector an image, casting its weights to bf16 would be more work than it saves."""
+    kind = vectors.device.type
+    casting = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    with torch.autocast(kind, enabled=False) if casting else nullcontext():
+        return layer(vectors)
 
 
 def _modulated(norm: nn.Module, x: Tensor, modulation: Affine | None) -> Tensor:

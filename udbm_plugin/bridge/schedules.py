@@ -45,7 +45,8 @@ class Relaxed:
 
     def __call__(self, t: Tensor, u: Tensor) -> Coefficients:
         pi = self.pi_ot + (self.pi_eot - self.pi_ot) * u  # Eq. 10c
-        alpha = torch.sigmoid(pi * (t.log() - (1 - t).log()))  # Eq. 10b: t^π / (t^π + (1 - t)^π)
+        odds = (t.log() - (1 - t).log()).clamp(-6e4, 6e4)  # OpenVINO would multiply out π·∞, and get NaN
+        alpha = torch.sigmoid(pi * odds)  # Eq. 10b: t^π / (t^π + (1 - t)^π)
         adaptive = 1 + u
         bridge = adaptive if self.bridge_gain is None else self.bridge_gain
         relax = adaptive if self.relax_gain is None else self.relax_gain
