@@ -65,7 +65,7 @@ def test_whole_image_crops_what_a_test_would_be_given(data_root, kind):
     sample = TaskMix([Task("a", source, 1, whole_image=True)], Cropper(16, hflip=False), 0)[3]
     lq, gt = source.read(sample.row)
     top, left = np.unravel_index(cv2.matchTemplate(gt, sample.gt, cv2.TM_SQDIFF).argmin(), (25, 33))
-    expected = source.prepare(lq, rng_for(0, "sample", 3))
+    expected = source.prepare(lq, source.spec.degrade, rng_for(0, "sample", 3))
     assert np.array_equal(sample.lq, expected[top : top + 16, left : left + 16])
 
 
@@ -154,3 +154,67 @@ def test_the_degradations_follow_their_physics():
     dot[32, 32] = 255
     for light in many(dot, "blur")[..., 0] ** 2:
         assert np.allclose((np.indices(light.shape) * light).sum((1, 2)) / light.sum(), 32, atol=0.2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "means"),
+    [
+        ("rain", [145.196, 1.383, -3.888]),
+        ("snow", [147.732, 1.799, -3.983]),
+        ("haze", [159.098, 1.651, -4.121]),
+        ("blur", [141.011, 1.49, -3.769]),
+        ("low", [22.866, 0.276, -0.646]),
+        ("noise", [138.373, 1.239, -2.901]),
+        ("low_haze_rain_snow_blur_noise", [29.156, -0.019, -0.933]),
+    ],
+)
+def test_the_kinds_that_test_sets_use_have_not_changed(kind, means):
+    """Each figure is a weighted mean of release 0.1.0's result. OpenCV's versions differ in the last bit."""
+    result = degrade(photo(0, 64, 80), kind, np.random.default_rng(0))
+    weights = np.random.default_rng(1).choice([-1, 1], (2, *result.shape))
+    assert [result.mean(), *(weights * result).mean((1, 2, 3))] == pytest.approx(means, abs=0.004)
+
+
+def test_the_realistic_kinds_follow_their_physics():
+    def many(kind, level=100):
+        image = np.full((64, 64, 3), level, np.uint8)
+        return np.stack([degrade(image, kind, np.random.default_rng(seed)) for seed in range(40)]).astype(float)
+
+    rains = [many(kind) for kind in ("drizzle", "shower", "downpour")]
+    assert 100 < rains[0].mean() < rains[1].mean() < rains[2].mean() - 20
+    for rain in rains:  # it falls, in a wind from either side
+        assert rain.min() >= 100 and np.abs(np.diff(rain, axis=1)).mean() < np.abs(np.diff(rain, axis=2)).mean() / 2
+        slant = (np.diff(rain, axis=1)[:, :, 1:] * np.diff(rain, axis=2)[:, 1:]).mean((1, 2, 3))
+        assert (slant > 0).any() and (slant < 0).any()
+    veils = many("mist", 0).mean((1, 2))
+    assert veils.min() < 60 and veils.max() > 130 and np.ptp(veils, axis=1).max() > 10
+    assert many("dim", 128).mean() < many("dim", 255).mean() / 2.5 < 30  # shadows lose the most
+    noise = many("grain") - 100
+    assert abs(noise.mean()) < 0.2 and (noise[:, 1:] * noise[:, :-1]).mean() > 0.2 * noise.var()
+    assert np.abs(np.diff(many("grain_resize"), axis=1)).mean() < np.abs(np.diff(noise, axis=1)).mean()
+
+
+def test_further_kinds_come_with_their_probability(tmp_path):
+    write_pairs(tmp_path, 2)
+    source = Source(SourceSpec(gt=Location(tmp_path / "target"), degrade="clean", sometimes={"dim": 0.25, "snow": 0}))
+    mix = TaskMix([Task("photos", source, 1)], Cropper(16), 0)
+    changed = [mix[counter] for counter in range(400) if not np.array_equal(*mix[counter][:2])]
+    assert 75 < len(changed) < 125 and all(sample.lq.mean() < sample.gt.mean() / 2 for sample in changed)
+
+
+@pytest.mark.parametrize(("zoom", "slope"), [(0.5, 2), (2, 0.5), (0.05, 4)])
+def test_a_zoom_resizes_both_sides_alike_and_at_most_to_the_whole_image(zoom, slope):
+    ramp = np.tile(np.arange(128, dtype=np.uint8)[None, :, None], (128, 1, 3))
+    lq, gt = Cropper(32, hflip=False, mosaic=2)([ramp, ramp + 1], np.random.default_rng(0), zoom)
+    assert lq.shape == (32, 32, 3) and np.abs(gt.astype(int) - lq - 1).max() <= 1
+    assert (int(lq[0, 13, 0]) - lq[0, 3, 0]) / 10 == pytest.approx(slope, abs=0.11)
+
+
+def test_tasks_that_degrade_the_same_photos_share_their_cache(tmp_path, monkeypatch):
+    write_pairs(tmp_path, 3)
+    tasks = [Task(kind, Source(SourceSpec(gt=Location(tmp_path / "target"), degrade=kind)), 1) for kind in KINDS]
+    plain = [TaskMix(tasks, Cropper(16), 0)[counter] for counter in range(100)]
+    mix, reads, read = TaskMix(tasks, Cropper(16), 0, 3 * 40 * 48 * 3), [], Source.read
+    monkeypatch.setattr(Source, "read", lambda self, row: reads.append(row) or read(self, row))
+    assert all(np.array_equal(mix[counter].lq, sample.lq) for counter, sample in enumerate(plain))
+    assert sorted(reads) == [0, 1, 2]

@@ -19,7 +19,7 @@ def add_commands(commands: Any) -> None:
     parser = command(actions, "synth", synth)
     parser.add_argument("clean", type=path, help="a folder of clean photos")
     parser.add_argument("-o", "--output", type=path, required=True, metavar="FOLDER", help="gets input/ and target/")
-    parser.add_argument("--degrade", required=True, help="rain, snow, haze, low, blur, noise, or several joined by _")
+    parser.add_argument("--degrade", required=True, help="such as rain, mist or dim_jpeg; docs/data.md lists them")
     parser.add_argument("--sigma", type=positive, nargs="+", help="of noise (default: 15 25 50)")
     parser.add_argument("--copies", type=positive, default=1, help="inputs per photo (default: 1)")
     parser.add_argument("--seed", type=int, default=0)

@@ -37,7 +37,7 @@ class AiODataset(Dataset):
         self.mix: TaskMix | None = None
         if isinstance(options, MixedSet):
             tasks = [
-                Task(name, Source(task.source(options)), task.ratio, task.whole_image)
+                Task(name, Source(task.source(options)), task.ratio, task.whole_image, task.zoom)
                 for name, task in options.tasks.items()
             ]
             crop = Cropper(options.gt_size, options.use_hflip, options.use_rot, options.mosaic)

@@ -10,6 +10,7 @@ import numpy as np
 
 from udbm_plugin.data.crops import Cropper
 from udbm_plugin.data.degradations import parse_kinds
+from udbm_plugin.data.degradations.drawing import log_uniform
 from udbm_plugin.data.randomness import rng_for
 from udbm_plugin.data.sources import Source
 from udbm_plugin.errors import UdbmError
@@ -54,6 +55,7 @@ class Task:
     ratio: int
     whole_image: bool = False
     """Degrade and equalise before the crop, not after it."""
+    zoom: tuple[float, float] | None = None
 
 
 class Sample(NamedTuple):
@@ -67,7 +69,7 @@ class Sample(NamedTuple):
 class TaskMix:
     def __init__(self, tasks: Sequence[Task], crop: Cropper, seed: int, cache_bytes: int = 0) -> None:
         self.tasks, self.crop, self.seed = tasks, crop, seed
-        self._cache: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
+        self._cache: dict[object, tuple[np.ndarray, np.ndarray]] = {}
         self._room = cache_bytes
         self.cycle = Cycle([task.ratio for task in tasks])
         self._passes = [Passes(len(task.source), seed, "order", task.name) for task in tasks]
@@ -90,24 +92,26 @@ class TaskMix:
                     self._reported.add((number, row))
                     logging.getLogger("basicsr").error("Training on another pair instead. %s", error)
                 row = (row + int(rng.integers(1, max(len(source), 2)))) % len(source)
-        whole = task.whole_image or self._would_blur_seams(source)
-        if whole and source.spec.degrade:
-            lq = source.prepare(lq, rng)
-        lq, gt = self.crop([lq, gt], rng)
-        return Sample(lq if whole else source.prepare(lq, rng), gt, number, row)
+        damage = source.draw_damage(rng)
+        whole = task.whole_image or self._would_blur_seams(damage)
+        if whole and damage:
+            lq = source.prepare(lq, damage, rng)
+        lq, gt = self.crop([lq, gt], rng, log_uniform(rng, *task.zoom) if task.zoom else 1)
+        return Sample(lq if whole else source.prepare(lq, damage, rng), gt, number, row)
 
-    def _would_blur_seams(self, source: Source) -> bool:
+    def _would_blur_seams(self, damage: str | None) -> bool:
         """A mosaic's seams, blurred in the input and sharp in the target, would teach a network to draw blocks."""
-        return self.crop.mosaic > 1 and "blur" in parse_kinds(source.spec.degrade or "clean")
+        return self.crop.mosaic > 1 and "blur" in parse_kinds(damage or "clean")
 
     def _read(self, number: int, row: int) -> tuple[np.ndarray, np.ndarray]:
         """A pair with the work done that is the same in every pass. The first that fit stay in memory."""
-        if (number, row) in self._cache:
-            return self._cache[number, row]
-        task = self.tasks[number]
-        lq, gt = (task.source.whole if task.whole_image and not task.source.spec.degrade else task.source.read)(row)
+        task, spec = self.tasks[number], self.tasks[number].source.spec
+        key = task.source.paths(row) if spec.degrade else (number, row)  # tasks often degrade the same photos
+        if key in self._cache:
+            return self._cache[key]
+        lq, gt = (task.source.whole if task.whole_image and not spec.degrade else task.source.read)(row)
         assert gt is not None
         if (size := gt.nbytes * (1 if lq is gt else 2)) <= self._room:
-            self._cache[number, row] = lq, gt
+            self._cache[key] = lq, gt
             self._room -= size
         return lq, gt

@@ -23,6 +23,7 @@ from udbm_plugin.registries import lookup
 from udbm_plugin.sections import FolderName, Section
 
 DATASET = "AiODataset"
+Zoom = Annotated[float, Field(ge=0.05, le=8)]
 BatchSize = Annotated[int, Field(gt=0, le=65_536)]
 
 
@@ -54,7 +55,7 @@ class Images(Section):
     dataroot_gt: str | None = None
     """The targets, likewise. A test set may have none."""
     degrade: str | None = None
-    """Make the inputs from the targets: `rain`, `snow`, `haze`, `low`, `blur`, `noise`, `clean`, or several
+    """Make the inputs from the targets with a [degradation](data.md#synthetic-degradations), such as `rain`, or several
     joined by `_`."""
     sigma: Annotated[
         list[Annotated[float, Field(gt=0, le=1000)]],
@@ -112,11 +113,28 @@ class TaskOptions(Images):
     """The task's share of every batch, relative to the others."""
     whole_image: bool = False
     """Degrade and equalise the image before the crop, as tests do. By default only the crop is, which is faster."""
+    sometimes: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)
+    """Degradations to add to `degrade`, each with its probability, as in `{jpeg: 0.3, mist: 0.1}`."""
+    zoom: tuple[Zoom, Zoom] | None = None
+    """Resize each sample by a factor between these two, as in `[0.5, 1]`, before it is degraded. With `whole_image`
+    or real pairs, the damage is resized with it."""
+
+    @field_validator("sometimes")
+    @classmethod
+    def _known_further_kinds(cls, chances: dict[str, float]) -> dict[str, float]:
+        for name in chances:
+            parse_kinds(name)
+        return chances
+
+    def source(self, home: "OurSet") -> SourceSpec:
+        return replace(super().source(home), sometimes=self.sometimes)
 
     @model_validator(mode="after")
     def _trainable(self) -> "TaskOptions":
         if self.dataroot_gt is None or self.equalize == "as_trained":
             raise ValueError("a training task needs dataroot_gt, and equalize must be true or false.")
+        if self.sometimes and self.degrade is None:
+            raise ValueError("`sometimes` adds to `degrade`, so it cannot be used with dataroot_lq.")
         return self
 
 

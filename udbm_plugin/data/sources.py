@@ -2,15 +2,15 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from udbm_plugin.data.degradations import DEFAULT_SIGMAS, degrade
+from udbm_plugin.data.degradations import DEFAULT_SIGMAS, degrade, draw_name
 from udbm_plugin.data.equalize import equalize_levels
 from udbm_plugin.data.images import decode
 from udbm_plugin.data.lmdb_check import require_current
@@ -29,6 +29,7 @@ class SourceSpec:
     equalize: bool = False
     pair_by: str | None = None
     gt_border: int = 0
+    sometimes: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def locations(self) -> list[Location]:
@@ -152,10 +153,14 @@ class Source:
             )
         return Pair(lq, gt)
 
-    def prepare(self, lq: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def draw_damage(self, rng: np.random.Generator) -> str | None:
+        """The name of one sample's degradation, in a synthetic set."""
+        return self.spec.degrade and draw_name(self.spec.degrade, self.spec.sometimes, rng)
+
+    def prepare(self, lq: np.ndarray, damage: str | None, rng: np.random.Generator) -> np.ndarray:
         """Turn a stored input, or a crop of one, into what the network is given."""
-        if self.spec.degrade is not None:
-            lq = degrade(lq, self.spec.degrade, rng, self.spec.sigmas)
+        if damage is not None:
+            lq = degrade(lq, damage, rng, self.spec.sigmas)
         if self.spec.equalize:
             lq = equalize_levels(torch.from_numpy(lq).permute(2, 0, 1)).permute(1, 2, 0).numpy()
         return lq
@@ -174,4 +179,5 @@ class Source:
     def whole(self, index: int, seed: int = 0, stored: Pair | None = None) -> Pair:
         """A test pair. A synthetic input depends only on the seed and the photo's name."""
         lq, gt = stored or self.read(index)
-        return Pair(self.prepare(lq, rng_for(seed, os.path.splitext(self.name(index))[0])), gt)
+        rng = rng_for(seed, os.path.splitext(self.name(index))[0])
+        return Pair(self.prepare(lq, self.draw_damage(rng), rng), gt)

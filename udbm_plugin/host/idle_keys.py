@@ -98,7 +98,9 @@ def _of_datasets(options: Any, our_model: bool) -> Iterator[Rule]:
         if isinstance(entry, MixedSet):
             sets = {("datasets", name, "tasks", task): images for task, images in entry.tasks.items()}
         for place, images in sets.items():
-            if isinstance(images, Images) and "noise" not in (images.degrade or ""):
+            if isinstance(images, Images) and "noise" not in " ".join(
+                [images.degrade or "", *getattr(images, "sometimes", ())]
+            ):
                 yield under("sigma", place=place), "`degrade` has no noise"
             if isinstance(images, Images) and not (images.dataroot_lq and images.dataroot_gt):
                 yield under("pair_by", "gt_border", place=place), "the set has no pairs of files"
