@@ -62,7 +62,8 @@ def main() -> int:
     print(f"{name}, native bf16: {has_native_bf16(device)}, torch {torch.__version__}\n")
     print("| Work | Baseline | Ours | Ratio | Note |\n|---|--:|--:|--:|---|")
     for_cpus = (runtimes, busy) if device.type != "cpu" else ()
-    left = [group for group in GROUPS if group.__name__ in args.only and group not in for_cpus]
+    left = [group for name in args.only for group in GROUPS if group.__name__ == name and group not in for_cpus]
+    torch.backends.cudnn.benchmark = True  # for the reference, as train.py has it for us
     if args.seconds:
         signal.signal(signal.SIGALRM, _time_is_up)
         signal.alarm(args.seconds)
@@ -76,6 +77,7 @@ def main() -> int:
                 del left[0]
         except _TimeIsUp:
             print(f"\nOut of time. For the rest, run this with --only {' '.join(group.__name__ for group in left)}")
+            return 2
     return 0 if accurate else 1
 
 

@@ -143,7 +143,7 @@ def fake_card():
         "get_arch_list": ["sm_80"],
         "mem_get_info": (80 << 30, 80 << 30),
         **dict.fromkeys(("memory_reserved", "memory_allocated", "max_memory_allocated"), 0),
-        **dict.fromkeys(("_lazy_init", "manual_seed", "is_current_stream_capturing"), None),
+        **dict.fromkeys(("_lazy_init", "manual_seed", "reset_peak_memory_stats", "is_current_stream_capturing"), None),
     }
 
     def move_once(module, *arguments, move=torch.nn.Module.to, **keywords):

@@ -52,6 +52,12 @@ def peak_memory(device: torch.device) -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
+def reset_peak(device: torch.device) -> None:
+    """A process's own peak cannot be reset."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+
+
 class TensorBytes(TorchDispatchMode):
     """Follows the tensors that are made on `device` inside this context. `peak` is the most that lived at once."""
 

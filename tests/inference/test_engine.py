@@ -137,3 +137,20 @@ def test_exact_convolutions_are_torchs_without_tf32(layer, shape, monkeypatch):
     with exact.ExactConvolutions():
         torch.testing.assert_close(layer(x), expected)
     assert asked == [False]
+
+
+def test_compiled_convolutions_stay_exact():
+    graphs, layer, x = [], nn.Conv2d(4, 6, 3).requires_grad_(False), torch.rand(1, 4, 9, 8)
+    compiled = torch.compile(lambda x: layer(x), backend=lambda graph, _: graphs.append(graph.code) or graph)
+    with exact.ExactConvolutions():
+        result = compiled(x)
+    assert len(graphs) == 1 and "udbm.convolution" in graphs[0]
+    torch.testing.assert_close(result, layer(x))
+
+
+def test_a_callers_autocast_changes_nothing(oracle, monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")  # for the calls that a GPU makes
+    restorer, (image, _) = Restorer(oracle[1], "cpu", "fp32"), images()
+    with torch.autocast("cpu", torch.float16):
+        result = restorer(image)
+    assert torch.equal(result, restorer(image))

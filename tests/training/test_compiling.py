@@ -1,10 +1,12 @@
 """`train.compile` and `val.compile`. Most tests trace for real, but skip Inductor's code generation, which is slow."""
 
 import json
+import random
 import re
 import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from support import (
@@ -24,6 +26,7 @@ from support import (
     train_options,
 )
 
+from udbm_plugin.models import RestorationModel
 from udbm_plugin.networks import fusion
 from udbm_plugin.training import compiling
 
@@ -159,9 +162,37 @@ def test_a_resumed_run_keeps_its_choice(data_root, tmp_path, compiler, long_run,
 
 def test_all_ranks_follow_the_one_that_failed(data_root, tmp_path, compiler, monkeypatch):
     model = model_for(tmp_path, train_options(data_root), *SMALL, "train:compile=true")
-    monkeypatch.setattr(compiling.distributed, "gather", lambda mine: [mine, fusion.Trial(failure="it has no gcc.")])
+    monkeypatch.setattr(
+        compiling.distributed, "gather", lambda mine: [mine, mine and fusion.Trial(failure="it has no gcc.")]
+    )
     step(model, 1)
     assert not model.compiling.fusion.on and model.compiling.trial.failure == "it has no gcc."
+    assert not model.training_state()["compiled"]  # so that resuming tries again
+
+
+def test_all_ranks_follow_the_first_one_s_record(data_root, tmp_path, compiler, monkeypatch):
+    model = model_for(tmp_path, train_options(data_root), *SMALL)
+    monkeypatch.setattr(compiling.distributed, "gather", lambda mine: [mine or True, mine][bool(mine) :])
+    step(model, 1)
+    assert model.compiling.fusion.on
+
+
+def test_a_trial_leaves_a_subclass_s_draws_and_state_alone(data_root, tmp_path, compiler, monkeypatch):
+    def compute_losses(self, original=RestorationModel.compute_losses):
+        self.calls += 1
+        self.total += torch.rand(()) + np.random.rand() + random.random()
+        self.norm(self.lq)
+        return original(self)
+
+    monkeypatch.setattr(RestorationModel, "compute_losses", compute_losses)
+    found = []
+    for choice in ("false", "true"):
+        model = model_for(tmp_path, train_options(data_root), *SMALL, f"train:compile={choice}")
+        model.calls, model.total, model.norm = 0, torch.zeros(()), torch.nn.BatchNorm2d(3)
+        step(model, 1)
+        found.append([model.calls, model.total, model.norm.state_dict()])
+    assert compiler.calls
+    assert_same(*found)
 
 
 def test_a_missing_compiler_is_named(data_root, tmp_path, eager):

@@ -24,7 +24,7 @@ from udbm_plugin.errors import UdbmError
 from udbm_plugin.evaluation.validator import visuals_of
 from udbm_plugin.files import shipped_options
 from udbm_plugin.host import inputs
-from udbm_plugin.memory import TensorBytes, free_memory, keep_freed_memory, peak_memory, used_memory
+from udbm_plugin.memory import TensorBytes, free_memory, keep_freed_memory, peak_memory, reset_peak, used_memory
 from udbm_plugin.networks.checkpoint import write_checkpoint
 from udbm_plugin.networks.fusion import seconds
 from udbm_plugin.registries import require_registered
@@ -164,10 +164,9 @@ def _plan_stage(
     step(_first(batch, 1))  # which makes the optimiser's state
     largest = _largest_part(model, batch)
     part = max(1, min(model.options.train_set.batch_size_per_gpu, share, largest))
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats(device)
     model.keeper.health.record = {}  # it takes its samples from the next batch, as from a run's first
     times = [seconds(partial(step, _first(batch, part)), device)]
+    reset_peak(device)  # cuDNN has searched for its algorithms
     while len(times) < 2 or (len(times) < 50 and sum(times[1:]) < _SECONDS):
         times.append(seconds(partial(step, _first(next(batches), part)), device))
     peak, whole = peak_memory(device), median(times[1:])
@@ -190,7 +189,8 @@ def _errors(model: Any, exact: Any, span: Span, batch: dict[str, Any]) -> tuple[
     for each in (model, exact):
         each.iteration = span.start
         each.update_learning_rate(span.start + 1)
-        each.feed_data(batch)
+        each.feed_data({key: value.cpu() if isinstance(value, torch.Tensor) else value for key, value in batch.items()})
+        each.lq, each.gt = model.lq.to(each.device), model.gt.to(each.device)  # `feed_data` may draw on the device
         with rehearsing(each):
             outcomes.append(rehearse(each, each.batch_parts()))
     exact.optimizers.clear()
@@ -207,13 +207,14 @@ def _largest_part(model: Any, batch: dict[str, Any]) -> int:
         model.feed_data({k: torch.cat([v] * count) if isinstance(v, torch.Tensor) else v for k, v in one.items()})
         try:
             with rehearsing(model), TensorBytes(model.device) as made:
-                rehearse(model, [slice(0, count)])
+                rehearse(model, [slice(0, count)] * 2)  # so that the gradients are there during a forward pass
         except torch.OutOfMemoryError:
             return count - 1
         peaks.append(made.peak)
     each = max(peaks[1] - peaks[0], 1)
     used = used_memory(model.device)
-    return max(1, int((_USABLE * (free_memory(model.device) + used) - used - (peaks[0] - each)) / each))
+    buckets = sum(weight.nbytes for weight in model.optimization.weights) * (model.batches.world_size > 1)  # DDP's
+    return max(1, int((_USABLE * (free_memory(model.device) + used) - used - buckets - (peaks[0] - each)) / each))
 
 
 def _validation_seconds(model: Any, sets: dict[str, Any]) -> float:

@@ -48,13 +48,24 @@ def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) ->
     if x.ndim == 3:
         return _convolve(x[None], weight, bias, *geometry)[0]
     stride, padding, dilation, transposed, output_padding, groups = geometry
-    return torch._convolution(
-        *(x, weight, bias, _pair(stride), _pair(padding), _pair(dilation), transposed, _pair(output_padding), groups),
-        benchmark=False,
-        deterministic=False,
-        cudnn_enabled=torch.backends.cudnn.enabled,
-        allow_tf32=False,
+    sides = [list(_pair(value)) for value in (stride, padding, dilation, output_padding)]
+    convolve = _opaque if torch.compiler.is_compiling() else _without_tf32
+    return convolve(x, weight, bias, sides[0], sides[1], sides[2], transposed, sides[3], groups)
+
+
+def _without_tf32(*arguments: Any) -> Tensor:
+    flags = {"benchmark": False, "deterministic": False, "cudnn_enabled": torch.backends.cudnn.enabled}
+    return torch._convolution(*arguments, **flags, allow_tf32=False)  # type: ignore[call-overload]
+
+
+# Inductor would drop those flags from a call that it knows.
+_library = torch.library.Library("udbm", "DEF")
+_library.define("convolution" + str(torch.ops.aten.convolution.default._schema).removeprefix("aten::convolution"))
+for _key, _kernel in (("CompositeExplicitAutograd", _without_tf32), ("Meta", torch.convolution)):
+    _library.impl(
+        "convolution", lambda *a, kernel=_kernel: kernel(*a).contiguous(memory_format=torch.channels_last), _key
     )
+_opaque = torch.ops.udbm.convolution
 
 
 class ExactConvolutions(TorchFunctionMode):

@@ -96,11 +96,12 @@ class Runner:
             large = x.shape[2] * x.shape[3] > WHOLE_PIXELS
             if len(x) == 1 and not self.fusion.on and (engine := self._engine(network)):
                 moment = None if time is None else time.item()
-                if self.graphs and not large:
-                    return self.graphs[network](x, moment, window, report)
-                with CORES.sharing(self.device):
+                with torch.autocast(self.device.type, enabled=False), CORES.sharing(self.device):  # a caller's too
+                    if self.graphs and not large:
+                        return self.graphs[network](x, moment, window, report)
                     return engine(x, engine.at(moment), window, report)
-            exactly = ExactConvolutions() if x.is_cuda else nullcontext()
+            rounds_anyway = self.fusion.on and self.dtype == torch.bfloat16
+            exactly = ExactConvolutions() if x.is_cuda and not rounds_anyway else nullcontext()
             with autocast(self.device, self.dtype), _pooling(network, window), exactly:
                 if tile and large and not isinstance(network, UNet):  # tiles would change a U-Net's means
                     return run_tiled(lambda part: call(network, part, time), x, TILE, report)

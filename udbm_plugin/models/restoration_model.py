@@ -16,6 +16,7 @@ from udbm_plugin.evaluation.scores import SetScores
 from udbm_plugin.hardware import autocast
 from udbm_plugin.inference.compiling import SizeCompiling
 from udbm_plugin.inference.restorer import Restorer
+from udbm_plugin.memory import reset_peak
 from udbm_plugin.models import portability
 from udbm_plugin.models.staged_model import StagedModel
 from udbm_plugin.networks.building import call
@@ -100,8 +101,7 @@ class RestorationModel(StagedModel):
             self.network.train()
             self.parts.hold_statistics()
         if not self.compiling.settled:
-            self.paces = relative_paces(self) if self.forecasts else {}
-            self.compiling.settle(self, self.span.end - current_iter + 1)
+            self._hold_trials()
         self.accumulate_gradients()
         self.updating = True
         skipped = self.optimization.step()
@@ -111,6 +111,15 @@ class RestorationModel(StagedModel):
         self.updating = False
         self.validator.scores.clear()
         self.__dict__.pop("restorer", None)
+
+    def _hold_trials(self) -> None:
+        """Before a stage's first step. They count towards neither its pace nor its peak memory."""
+        # The loader's pinning thread has made 1 the default for new threads, such as the one for a GPU's backward pass.
+        torch.set_num_threads(torch.get_num_threads())
+        with self.progress.paused():
+            self.paces = relative_paces(self) if self.forecasts else {}
+            self.compiling.settle(self, self.span.end - self.iteration + 1)
+        reset_peak(self.device)
 
     def _require_pairs(self) -> None:
         if self.gt is None or self.lq.shape != self.gt.shape or self.lq.shape[1] != 3:

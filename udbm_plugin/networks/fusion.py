@@ -8,7 +8,7 @@ import logging
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from statistics import median
@@ -58,13 +58,20 @@ class Trial:
 class Fusion:
     def __init__(self) -> None:
         self.on = self._compiling = False
-        self._compiled: dict[object, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {}
+        self._compiled: dict[object, Callable[..., Tensor]] = {}
 
     def _version(self, function: Callable[..., Tensor], whole: bool = False) -> Callable[..., Tensor]:
-        if function not in self._compiled:
-            fresh = torch.compile(function, fullgraph=not whole, dynamic=False, options={"fallback_random": True})
-            self._compiled[function] = fresh, torch._dynamo.run(function)
-        return self._compiled[function][not self._compiling]
+        if not self._compiling:
+            return self._compiled.get(function, function)
+        self._compiled[function] = torch._dynamo.run(function)
+        fresh = torch.compile(function, fullgraph=not whole, dynamic=False, options={"fallback_random": True})
+
+        def with_settings(*inputs: Any) -> Tensor:
+            """They hold for one thread, and a GPU recomputes blocks on another."""
+            with torch._dynamo.config.patch(_SETTINGS):
+                return fresh(*inputs)
+
+        return with_settings
 
     def _block(self, body: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return partial(self._version(body.__func__), body.__self__) if isinstance(body, MethodType) else body
@@ -86,10 +93,8 @@ class Fusion:
     def switched(self, on: bool, compiling: bool = False) -> Iterator[None]:
         before = self.on
         self.on, self._compiling = on, compiling
-        settings: AbstractContextManager[Any] = torch._dynamo.config.patch(_SETTINGS) if compiling else nullcontext()
         try:
-            with settings:
-                yield
+            yield
         finally:
             self.on, self._compiling = before, False
 
@@ -112,7 +117,8 @@ class Fusion:
                         taken.append(seconds(work, device))
         except Exception as error:  # the compilers' errors share no base
             cause = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0].rstrip(".")
-            return Trial(failure=f"torch.compile failed: {cause}. It needs a C or C++ compiler and Python's headers.")
+            needs = " It needs a C or C++ compiler, and Python's headers." * ("compile" in cause.lower())
+            return Trial(failure=f"torch.compile failed: {cause}.{needs}")
         return Trial(median(times[False]), median(times[True]), compiling, found)
 
 

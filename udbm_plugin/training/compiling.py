@@ -32,14 +32,18 @@ class Compiling:
 
     def settle(self, model: Any, steps: int) -> None:
         """`model` has been fed a batch, and has this many `steps` left in the stage."""
-        self.settled, choice = True, self.record.get(self._question, self.choice)
+        self.settled, known = True, distributed.gather(self.record.get(self._question))[0]  # cards' names may differ
+        choice = self.choice if known is None else known
         if choice is True or (choice == "auto" and steps >= FEWEST_STEPS):
             with rehearsing(model):
                 self.trial = self._try(model, choice, steps)
         self.fusion.on = self.trial is not None and self.trial.wins(choice)
-        self.record = {self._question: self.fusion.on}
+        if self.trial is None or self.trial.failure is None:  # after a failure, the next start tries again
+            self.record = {self._question: self.fusion.on}
         if self.trial is not None:
             (logger.warning if self.trial.failure else logger.info)(self.trial.report(self.fusion.on))
+        elif known is False and self.choice:
+            logger.info("Running eagerly, as before the run was resumed.")
 
     def _try(self, model: Any, choice: Choice, steps: int) -> Trial | None:
         parts, rows = model.batch_parts(), range(len(model.lq))

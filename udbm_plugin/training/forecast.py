@@ -23,10 +23,10 @@ def relative_paces(model: Any) -> dict[Stage, float]:
     later = model.spans[model.spans.index(model.span) + 1 :]
     if not later or model.span.end - model.iteration < FEWEST_STEPS:
         return {}
-    now, paces = _step_seconds(model, model.span), {}
-    for span in later:
+    times = {}
+    for span in (model.span, *later):
         try:
-            paces[span.stage] = _step_seconds(model, span) / now
+            times[span.stage] = _step_seconds(model, span)
         except torch.OutOfMemoryError:
             logger.warning(
                 f"The {span.stage} stage will not fit this GPU. Lower batch_size_per_gpu or set "
@@ -34,7 +34,8 @@ def relative_paces(model: Any) -> dict[Stage, float]:
             )
         except Exception as error:  # a subclass's losses may need what it sets up when that stage begins
             logger.info(f"The {span.stage} stage cannot be timed ahead: {error!r}")
-    return paces
+    now = times.pop(model.stage, None)
+    return {stage: step / now for stage, step in times.items()} if now else {}
 
 
 def _step_seconds(model: Any, span: Span) -> float:

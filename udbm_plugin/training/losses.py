@@ -17,14 +17,17 @@ Losses = dict[str, Tensor]
 
 
 class PSNRLoss(nn.Module):
-    """NAFNet's loss: each image's mean squared error in decibels, so that easy tasks count as much as hard ones."""
+    """NAFNet's loss: each image's mean squared error in decibels, so that easy tasks count as much as hard ones.
 
-    def __init__(self, loss_weight: float = 1.0) -> None:
+    `eps` is added to that error. A larger one keeps images that are nearly right from crowding out the others.
+    """
+
+    def __init__(self, loss_weight: float = 1.0, eps: float = 1e-8) -> None:
         super().__init__()
-        self.loss_weight = loss_weight
+        self.loss_weight, self.eps = loss_weight, eps
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
-        return self.loss_weight * 10 * ((output - target).square().mean((1, 2, 3)) + 1e-8).log10().mean()
+        return self.loss_weight * 10 * ((output - target).square().mean((1, 2, 3)) + self.eps).log10().mean()
 
 
 class Criterion(nn.Module):
@@ -73,6 +76,10 @@ class Criteria:
             if f"l_{name}" in ("l_pix", "l_nll", *self._further):
                 raise UdbmError(f"train.losses.{name}: another loss is logged as l_{name}. Rename this one.")
             self._further[f"l_{name}"] = Criterion(f"losses.{name}", loss, loss.per_sample).to(device), loss.stages
+
+    @property
+    def modules(self) -> list[nn.Module]:
+        return [self.pixel, *(loss for loss, _ in self._further.values())]
 
     def further(self, stage: Stage, output: Tensor, target: Tensor) -> Losses:
         """On images in [0, 1]."""

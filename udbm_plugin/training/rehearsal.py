@@ -1,9 +1,11 @@
 """A step's loss and gradients, computed without leaving a trace, so that two ways of computing them can be compared."""
 
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -27,29 +29,32 @@ class Outcome(NamedTuple):
 
 @contextmanager
 def rehearsing(model: Any) -> Iterator[None]:
-    """Put the model's attributes, buffers and weights back afterwards.
+    """Put the model's attributes, tensors, buffers and weights back afterwards, and the global generators.
 
     Meanwhile, weights that start at zero do not, since they would hide most of the network from any check.
     """
-    attributes = dict(vars(model))
-    zeros: list[nn.Parameter] = [weight for weight in model.optimization.weights if not weight.any()]
-    buffers = [(buffer, buffer.clone()) for buffer in model.pipeline.buffers()]
+    attributes, draws = dict(vars(model)), (random.getstate(), np.random.get_state())
+    zeros = [weight for weight in model.optimization.weights if not weight.any()]
+    modules = [value for value in attributes.values() if isinstance(value, nn.Module)] + model.criteria.modules
+    held = [value for value in attributes.values() if isinstance(value, Tensor) and not value.requires_grad]
+    held = [tensor for tensor in held if not tensor.is_inference()]
+    held += [*zeros, *(buffer for module in modules for buffer in module.buffers())]
+    copies = [(tensor.detach(), tensor.detach().clone()) for tensor in held]
     generator = torch.Generator().manual_seed(0)
     try:
-        with torch.no_grad():
-            for weight in zeros:
-                weight.copy_(0.05 * torch.randn(weight.shape, generator=generator))
-        yield
+        for weight in zeros:
+            weight.detach().copy_(0.05 * torch.randn(weight.shape, generator=generator))
+        with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
+            yield
     finally:
-        with torch.no_grad():
-            for weight in zeros:
-                weight.zero_()
-            for buffer, before in buffers:
-                buffer.copy_(before)
+        for tensor, before in copies:
+            if not torch.equal(tensor, before):
+                tensor.copy_(before)
         _clear_gradients(model)
         vars(model).clear()
         vars(model).update(attributes)
-        model.seed_generators()
+        random.setstate(draws[0])
+        np.random.set_state(draws[1])
 
 
 def rehearse(model: Any, parts: list[slice]) -> Outcome:
