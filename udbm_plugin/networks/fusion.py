@@ -68,7 +68,8 @@ class Fusion:
 
         def with_settings(*inputs: Any) -> Tensor:
             """They hold for one thread, and a GPU recomputes blocks on another."""
-            with torch._dynamo.config.patch(_SETTINGS):
+            # Our backward pass is outside autocast, which torch would not assume.
+            with torch._dynamo.config.patch(_SETTINGS), torch._functorch.config.patch(backward_pass_autocast="off"):
                 return fresh(*inputs)
 
         return with_settings
