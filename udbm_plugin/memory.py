@@ -2,8 +2,10 @@
 
 import ctypes
 import platform
+import re
 import sys
 import weakref
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,12 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_max, mallopt = -1, -4, ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, 2**31 - 1)
         mallopt(mmap_max, 0)
+
+
+def _trim() -> None:
+    """Give back what `keep_freed_memory` holds."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def free_memory(device: torch.device) -> int:
@@ -37,8 +45,7 @@ def used_memory(device: torch.device) -> int:
     """The bytes of a GPU's tensors, or of the whole process on a CPU. `peak_memory` counts the same."""
     if device.type == "cuda":
         return torch.cuda.memory_allocated(device)
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)  # what `keep_freed_memory` holds is not in use
+    _trim()
     return psutil.Process().memory_info().rss
 
 
@@ -47,15 +54,22 @@ def peak_memory(device: torch.device) -> int:
         return torch.cuda.max_memory_allocated(device)
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
+    status = Path("/proc/self/status")  # Linux's getrusage includes the peak of the program that started this one
+    if status.exists() and (found := re.search(rb"VmHWM:\s*(\d+)", status.read_bytes())):
+        return 1024 * int(found[1])
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def reset_peak(device: torch.device) -> None:
-    """A process's own peak cannot be reset."""
+    """A process's own can be reset on Linux only, and not in every sandbox."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
+    elif sys.platform == "linux":
+        _trim()
+        with suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")
 
 
 class TensorBytes(TorchDispatchMode):

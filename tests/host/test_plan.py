@@ -1,8 +1,9 @@
 import re
+import sys
 
 import pytest
 import torch
-from support import FAST, PLAIN, RIDNET, log_of, save_options, stock_options, train, train_options
+from support import FAST, PLAIN, RIDNET, execute, log_of, save_options, stock_options, train, train_options
 
 from udbm_plugin.cli import main
 from udbm_plugin.host import plan
@@ -112,3 +113,10 @@ def test_a_later_stage_that_will_not_fit_is_named_at_the_start(data_root, tmp_pa
 def test_a_gpu_agrees_with_the_cpu(data_root, tmp_path):
     found = planned(tmp_path, train_options(data_root), "num_gpu=1", "train:precision=auto")
     assert all(stage.gradient_error < 0.1 and stage.largest_part > 100 for stage in found.stages)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not inherit it")
+def test_the_peak_is_not_that_of_the_parent_process():
+    child = "import torch, udbm_plugin.memory as m; print(m.peak_memory(torch.device('cpu')))"
+    parent = f"import os, sys; held = b'x' * 1_200_000_000; os.execv(sys.executable, [sys.executable, '-c', {child!r}])"
+    assert 5e7 < int(execute([sys.executable, "-c", parent]).split()[0]) < 1.2e9
