@@ -2,30 +2,16 @@
 base: parts/test.yml
 name: udbm_denoise_test
 
-_set: &set {type: AiODataset, optional: true}
-
 datasets:
-  test_bsd68_15:
-    <<: *set
-    name: BSD68-15
+  test_bsd68_{}:
+    each: [15, 25, 50]
+    type: AiODataset
+    optional: true
+    name: BSD68-{}
     task: noise
     dataroot_gt: BSD68
     degrade: noise
-    sigma: 15
-  test_bsd68_25:
-    <<: *set
-    name: BSD68-25
-    task: noise
-    dataroot_gt: BSD68
-    degrade: noise
-    sigma: 25
-  test_bsd68_50:
-    <<: *set
-    name: BSD68-50
-    task: noise
-    dataroot_gt: BSD68
-    degrade: noise
-    sigma: 50
+    sigma: "{}"
 
 val:
   metrics:

@@ -27,6 +27,7 @@ datasets:
     type: AiODataset
     dataroot_lq: val/input
     dataroot_gt: val/target
+    otherwise: {dataroot_lq: train/input, dataroot_gt: train/target}  # a tenth of the scenes, which training leaves out
     equalize: as_trained
 
 train:

@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from udbm_plugin.errors import UdbmError
 
+SHIPPED = "shipped"
 _PARTIAL = ".udbm-{}.partial"
 
 
@@ -59,6 +60,13 @@ def shipped_options() -> Path:
     """The folder of option files: inside an installed package, or beside it in a checkout."""
     package = Path(__file__).resolve().parent
     return package / "options" if (package / "options").is_dir() else package.parent / "options"
+
+
+def model_path(text: str | Path) -> Path:
+    """`shipped` names the model that comes with the plugin, unless a file has that name."""
+    if str(text) == SHIPPED and not os.path.isfile(text):
+        return Path(__file__).resolve().parent / "weights" / "udbm_photos.safetensors"
+    return user_path(text)
 
 
 def user_path(text: str | Path) -> Path:

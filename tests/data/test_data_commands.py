@@ -129,7 +129,7 @@ def test_check_lists_every_problem_and_leak(tmp_path, capsys):
     output = capsys.readouterr().out
     for expected in ("Problems: 3", "no target", "1.png is truncated", "31×40", "training targets: 1", "copy.jpg"):
         assert expected in output
-    assert ["val", "4", "15", "0", "0"] in map(str.split, output.splitlines())
+    assert "val 4 15 8 bits, 0 to 255 0 0" in " ".join(output.split())
     assert read_image(tmp_path / "out/pairs.png").size
 
 

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from support import photo, write_pairs
 
 from udbm_plugin import UdbmError
+from udbm_plugin.data.batches import Batches
 from udbm_plugin.data.crops import Cropper
 from udbm_plugin.data.degradations import KINDS, degrade
 from udbm_plugin.data.equalize import equalize, equalize_levels
-from udbm_plugin.data.loader import Batches
 from udbm_plugin.data.mix import Cycle, Task, TaskMix
 from udbm_plugin.data.randomness import rng_for
 from udbm_plugin.data.sources import Source, SourceSpec

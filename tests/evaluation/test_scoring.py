@@ -200,7 +200,7 @@ def test_a_report_compares_runs_and_keeps_names_as_text(model_file, tmp_path, ca
     }
     assert r"\@a\|b\_\<i\>\&%" in text["md"] and "**" in text["md"] and "inf" in text["md"]
     assert r"@a\textbar{}b\_\textless{}i\textgreater{}\&\%" in text["tex"] and f"'{title}" in text["csv"]
-    assert "<img src=x" not in text["html"] and "<i>" not in text["html"] and text["html"].count("data:image/png") == 7
+    assert "<img src=x" not in text["html"] and "<i>" not in text["html"] and text["html"].count("data:image/webp") == 7
 
     other = score(tmp_path / "rgb", options, "val:metrics:psnr:color=rgb")
     write_pairs(tmp_path / "s", 1)

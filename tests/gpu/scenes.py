@@ -36,7 +36,7 @@ def bridge(estimator, denoiser):
 def train(card, *changes, stages=(("estimator", 1), ("bridge", 5)), validate=False):
     """A stage's first step sets it up. The second is like all others between two log lines."""
     model, seen = model_for(FOLDER, train_options(DATA), *ON_CARD, *changes), {}
-    batches = iter(train_loader(model.opt, model.batches, range(1, 9), channels_last=True))
+    batches = iter(train_loader(model.opt, model.phases, range(1, 9)))
     for stage, first in stages:
         for iteration in (first, first + 1):
             with card.watching(seen.setdefault(stage, {})):

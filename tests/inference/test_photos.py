@@ -15,7 +15,8 @@ from support import GOLDEN, execute, photo
 from udbm_plugin import Restorer, UdbmError
 from udbm_plugin.cli import main
 from udbm_plugin.data.images import read_image
-from udbm_plugin.data.photos import Photo, encode_photo, read_photo
+from udbm_plugin.data.photo_writing import encode_photo
+from udbm_plugin.data.photos import Photo, read_photo
 from udbm_plugin.inference import folders
 
 ICC = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()

@@ -55,7 +55,7 @@ def _test_sets(options: Any, restorer: Any, limit: int | None) -> list[tuple[Any
     from udbm_plugin.config.sets import named_sets
 
     def pairs(found: Any) -> Any:
-        yield from tqdm(found.pairs(restorer.spec.equalize, limit), found.name, leave=False, disable=None)
+        yield from tqdm(found.pairs(restorer.spec, limit), found.name, leave=False, disable=None)
 
     sets = [found for found in named_sets(options) if found.scored is not None]
     if missing := [found.name for found in sets if found.absent]:
@@ -82,9 +82,10 @@ def steps(args: Namespace) -> None:
     from udbm_plugin.evaluation.scorer import Scorer
 
     options, restorer = _options(args), _restorer(args)
-    scorer, settings = Scorer(options.val.metrics), options.val.model_dump(include={"eta", "seed", "tlc"})
+    scorer, settings = Scorer(options.val.metrics, options.val.rounded), options.val.sampling
+    del settings["steps"]
     sets = {entry.name: pairs for entry, pairs in _test_sets(options, restorer, args.max_images)}
-    _finish(analyze_steps(restorer, sets, lambda image, gt: scorer(image, gt, None), args.steps, **settings), args)
+    _finish(analyze_steps(restorer, sets, scorer, args.steps, **settings), args)
 
 
 def tsne(args: Namespace) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from udbm_plugin.files import user_path
+from udbm_plugin.files import SHIPPED, user_path
 
 
 def command(commands: Any, name: str, run: Callable[[Namespace], int | None]) -> ArgumentParser:
@@ -25,8 +25,9 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def add_model(parser: ArgumentParser, precision: str = "auto") -> None:
-    parser.add_argument("-m", "--model", type=path, required=True, help="a .pth or .safetensors checkpoint")
+def add_model(parser: ArgumentParser, precision: str = "auto", required: bool = True) -> None:
+    meaning = f"a .pth or .safetensors checkpoint, or '{SHIPPED}'" + " (the default)" * (not required)
+    parser.add_argument("-m", "--model", type=path, required=required, default=SHIPPED, help=meaning)
     add_hardware(parser, precision)
 
 

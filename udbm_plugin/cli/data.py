@@ -35,11 +35,13 @@ def check(args: Namespace) -> int:
     from udbm_plugin.files import write_text
 
     checks = [check_set(s.name, s.spec, s.scored is None, s.absent) for s in sets_in(args.opt, args.force_yml)]
-    lines = [["set", "images", "published", "unused targets", "problems"]]
+    lines = [["set", "images", "published", "depth and range", "unused targets", "problems"]]
     for found in checks:
         count = ("unusable" if found.problems else "missing") if found.count is None else f"{found.count:,}"
         published = " or ".join(f"{number:,}" for number in found.published)
-        lines.append([found.name, count, published, f"{found.unused_targets:,}", f"{len(found.problems):,}"])
+        depths = [f"{bits} bits, {low:,} to {high:,}" for bits, (low, high) in sorted(found.ranges.items())]
+        depth = "; ".join(depths) + (f", white at {found.white:,}" if found.white else "")
+        lines.append([found.name, count, published, depth, f"{found.unused_targets:,}", f"{len(found.problems):,}"])
     print(align(lines))
     findings = {
         "Problems": [f"{found.name}: {problem}" for found in checks for problem in found.problems],

@@ -47,12 +47,12 @@ def _lines(found: Plan) -> Iterator[str]:
     from udbm_plugin.evaluation.tables import align
     from udbm_plugin.hardware import describe_arithmetic
 
-    processes, share = found.batches.world_size, len(found.batches.slots)
-    yield f"{found.options.name}: {describe_arithmetic(found.device, found.dtype)}"
-    yield f"{found.batches.size} samples a step on {processes} of these, {share} each\n"
+    processes = found.stages[0].batches.world_size
+    yield f"{found.options.name}: {describe_arithmetic(found.device, found.dtype)}, on {processes} of these\n"
     rows = {
         "": lambda stage: stage.span.stage,
         "Steps": lambda stage: f"{stage.span.end - stage.span.start:,}",
+        "Samples a step": lambda stage: f"{stage.batches.size} of {stage.batches.crop}²",
         "One step": lambda stage: _time(stage.step),
         "Validations": lambda stage: f"{found.validations(stage):,} × {_time(stage.validation)}",
         "Time": lambda stage: _time(found.seconds(stage)),
@@ -62,9 +62,10 @@ def _lines(found: Plan) -> Iterator[str]:
         "Gradient, likewise": lambda stage: f"{stage.gradient_error:.0e}",
     }
     yield align([[name, *map(cell, found.stages)] for name, cell in rows.items()]) + "\n"
-    fastest = min(stage.step for stage in found.stages)
-    verdict = "keeps up" if found.loading <= fastest else "is too slow, and sets the pace. Try more workers or cache_mb"
-    yield f"Loader: {share / found.loading:,.0f} images/s, and a step takes up to {share / fastest:,.1f}. It {verdict}."
+    worst = max(found.stages, key=lambda stage: stage.loading / stage.step)
+    gives, takes = (len(worst.batches.slots) / seconds for seconds in (worst.loading, worst.step))
+    verdict = "keeps up" if gives >= takes else "is too slow, and sets the pace. Try more workers or cache_mb"
+    yield f"Loader: {gives:,.0f} images/s, and a step takes up to {takes:,.1f}. It {verdict}."
     unmeasured = ["the ranks' exchanges"] * (processes > 1) + ["any gain from compiling"] * bool(_compiles(found))
     yield f"Time:   {_time(sum(map(found.seconds, found.stages)))} in all" + (
         f", without {' or '.join(unmeasured)}." if unmeasured else "."
@@ -77,9 +78,8 @@ def _compiles(found: Plan) -> object:
 
 
 def _problems(found: Plan) -> Iterator[str]:
-    wanted = min(found.options.train_set.batch_size_per_gpu, len(found.batches.slots))
     for stage in found.stages:
-        if stage.largest_part < wanted:
+        if stage.largest_part < min(stage.batches.part, len(stage.batches.slots)):
             yield (
                 f"the {stage.span.stage} stage does not fit. Set batch_size_per_gpu to {max(stage.largest_part, 1)}, "
                 "or set train.activation_checkpointing."

@@ -1,4 +1,4 @@
-"""`udbm init`, `udbm demo` and `udbm report`"""
+"""`udbm init` and `udbm demo`"""
 
 import time
 from argparse import Namespace
@@ -14,9 +14,6 @@ def add_commands(commands: Any) -> None:
     parser = command(commands, "demo", demo)
     add_output(parser, "udbm_demo")
     parser.add_argument("--force_yml", nargs="+", default=[], metavar="KEY=VALUE", help="overrides for the training")
-    parser = command(commands, "report", report)
-    parser.add_argument("runs", nargs="+", type=path, metavar="RUN", help="results folders that test.py wrote")
-    add_output(parser, "results/report")
 
 
 def init(args: Namespace) -> None:
@@ -33,20 +30,12 @@ def init(args: Namespace) -> None:
 
 
 def demo(args: Namespace) -> None:
-    """Train and score a tiny model on scikit-image's sample photos, in a few minutes."""
+    """Restore a sample photo with the shipped model, then fine-tune that for a new kind of damage."""
     start = time.perf_counter()
-    from udbm_plugin.evaluation.tables import as_text, run_table
+    from udbm_plugin.evaluation.tables import align
     from udbm_plugin.host.demo import run_demo
 
-    scores, model, picture = run_demo(args.output, args.force_yml)
-    print(f"\n{as_text(run_table(scores.sets, list(scores.metrics)))}\n")
+    rows, model, picture = run_demo(args.output, args.force_yml)
+    lines = [[name, *("" if value is None else f"{value:.1f}" for value in values)] for name, *values in rows]
+    print("", align([["PSNR in dB", "input", "shipped", "fine-tuned"], *lines]), "", sep="\n")
     print(f"Model:   {model}\nPicture: {picture}\nTook {time.perf_counter() - start:.0f} s.")
-
-
-def report(args: Namespace) -> None:
-    """Lay test runs side by side, as Markdown, LaTeX, CSV and HTML."""
-    from udbm_plugin.evaluation.report import write_report
-    from udbm_plugin.evaluation.tables import as_text
-
-    print(as_text(write_report(args.runs, args.output)))
-    print(f"Wrote report.md, report.tex, report.csv and report.html in {args.output}.")

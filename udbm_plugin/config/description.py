@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from udbm_plugin.config.forks import translate
 from udbm_plugin.config.loading import check_options
 from udbm_plugin.config.reading import apply_overrides, read_options
 from udbm_plugin.config.schema import MODELS, Bridge, Options, schema_for
@@ -41,7 +42,9 @@ def describe_model(options: Options, *stored: ModelSpec | None) -> ModelSpec:
     if "train" in options.datasets:
         data = options.train_set
         limits = fit_limits(data) if isinstance(data, MixedSet) else None
-        spec = replace(spec, equalize=data.equalizes, crop=data.gt_size, darkness=limits and list(limits))
+        crop = (options.train and options.train.phases and options.train.phases[-1].gt_size) or data.gt_size
+        spec = replace(spec, equalize=data.equalizes, crop=crop, darkness=limits and list(limits))
+        spec = replace(spec, white_levels=data.white_levels() or spec.white_levels)
     if getattr(lookup("model", options.model_type, MODELS), "Pipeline", Pipeline) is not Pipeline:
         spec = replace(spec, pipeline=options.model_type)
     own = options.model_dump(mode="json", include=options.own_keys())
@@ -58,10 +61,13 @@ def describe_file(file: Path, overrides: Sequence[str]) -> ModelSpec:
     """The model of any options file, whatever its model_type."""
     raw = read_options(file)
     apply_overrides(raw, overrides)
+    translate(raw)
     schema = schema_for(str(raw.get("model_type")))
     kept = {key: raw.get(key) for key in ("name", "network_g", "network_u", "bridge", *(schema or Options).own_keys())}
     model_type = raw["model_type"] if schema else "RestorationModel"
     options = check_options({**kept, "model_type": model_type, "datasets": {}}, str(file), None)
     assert isinstance(options, Options)
     weights = (raw.get("path") or {}).get("pretrain_network_g")
-    return describe_model(options, read_checkpoint(weights).spec if weights and options.network_g is None else None)
+    return describe_model(
+        options, read_checkpoint(weights, lazy=True).spec if weights and options.network_g is None else None
+    )

@@ -1,6 +1,7 @@
 """From a file and its overrides to checked options, with every mistake reported at once."""
 
 import difflib
+import logging
 import os
 import re
 from collections import Counter
@@ -12,8 +13,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from udbm_plugin.config.forks import translate
 from udbm_plugin.config.reading import apply_overrides, read_options
 from udbm_plugin.config.schema import MODELS, HostOptions, Options, schema_for
+from udbm_plugin.config.splitting import with_splits
 from udbm_plugin.data.options import DATASET, OurSet, entry_schema
 from udbm_plugin.errors import UdbmError, suggest
 from udbm_plugin.files import user_path
@@ -28,6 +31,8 @@ def load_options(
     """`is_train` adds the checks for train.py or test.py. Relative paths not found here are tried in `home`."""
     raw = read_options(path)
     added = apply_overrides(raw, overrides)
+    for line in translate(raw):
+        logging.getLogger("basicsr").info(line)
     if home is not None:
         _anchor_paths(raw, home)
     return check_options(raw, f"{path} or --force_yml", is_train, added)
@@ -51,7 +56,7 @@ def check_options(
         problems = [f"{place}: {message}".removeprefix(": ") for place, message in by_place.items()] + problems
     if problems:
         raise UdbmError(f"Correct these options, in {origin}:\n" + "\n".join(f"  {p}" for p in problems))
-    return options
+    return with_splits(options)
 
 
 def _is_ours(entry: dict[str, Any]) -> bool:

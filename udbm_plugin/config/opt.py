@@ -83,23 +83,24 @@ def make_opt(options: Options | HostOptions, folder: Path, is_train: bool, state
         opt["logger"] |= {"print_freq": 1, "save_checkpoint_freq": 8}
         if opt.get("val"):
             opt["val"]["val_freq"] = 8
-    follows = any(isinstance(s, ScoredSet) and s.equalize == "as_trained" for s in options.datasets.values())
-    equalized = _trained_equalized(options) if follows and isinstance(options, Options) else None
+    follows = any(isinstance(s, ScoredSet) for s in options.datasets.values())
+    trained = _as_trained(options) if follows and isinstance(options, Options) else None
     for key, entry in options.datasets.items():
         # The CUDA prefetcher needs a GPU, and reuses memory safely only if every step waits for the device.
         if key == "train" and (isinstance(options, Options) or not opt["num_gpu"]):
             entry = entry.model_copy(update={"prefetch_mode": None})
         if isinstance(entry, MixedSet):
             entry = entry.model_copy(update={"seed": seed})
-        elif isinstance(entry, ScoredSet) and equalized is not None:
-            entry = entry.for_model(equalized)
+        elif isinstance(entry, ScoredSet) and trained is not None:
+            entry = entry.for_model(*trained)
         opt["datasets"][key] = Opt(entry)
     return Opt(options, opt)
 
 
-def _trained_equalized(options: Options) -> bool:
+def _as_trained(options: Options) -> tuple[bool, Sequence[int]]:
+    """Whether the model's low-light inputs were equalised, and its white levels."""
     if "train" in options.datasets:
-        return options.train_set.equalizes
+        return options.train_set.equalizes, options.train_set.white_levels()
     weights = options.path.pretrain_network_g
     spec = read_checkpoint(weights, lazy=True).spec if weights else None
-    return spec is not None and spec.equalize
+    return (spec.equalize, spec.white_levels) if spec else (False, ())

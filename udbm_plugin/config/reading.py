@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from udbm_plugin.files import shipped_options
 _TEXT_KEYS = ("name", "task", "suffix", "data_root")  # `name: 001` is not the number 1
 _SAME_KEYS = ("optim_g", "optim_u", "io_backend")  # whatever their type
 _MAX_VALUES = 100_000  # with every alias expanded
+_MAX_EACH = 200
 _MAX_BYTES = 1 << 20
 _MAX_FILES = 64  # a file and its bases, each counted as often as it is named
 _STR, _NULL = "tag:yaml.org,2002:str", "tag:yaml.org,2002:null"
@@ -112,6 +114,27 @@ def _parse(text: bytes | str, origin: object) -> Any:
         ) from error
 
 
+def _expand(section: Any) -> Any:
+    """An entry whose key holds `{}` stands for one entry for each name in its `each`, with `{}` filled in."""
+    if not isinstance(section, dict):
+        return section
+    expanded: dict[Any, Any] = {}
+    for key, value in section.items():
+        if "{}" in str(key) and isinstance(value, dict) and isinstance(value.get("each"), list):
+            if len(expanded) + len(value["each"]) > _MAX_EACH:
+                raise UdbmError(f"{key}: with `each`, a section can have {_MAX_EACH} entries at most. Shorten it.")
+            for name in value["each"]:
+                entry = {k: _fill(v, name) for k, v in value.items() if k != "each"}
+                expanded[key.replace("{}", str(name))] = entry
+        else:
+            expanded[key] = _expand(value)
+    return expanded
+
+
+def _fill(value: Any, name: object) -> Any:
+    return name if value == "{}" else value.replace("{}", str(name)) if isinstance(value, str) else deepcopy(value)
+
+
 def _merge(base: Any, changes: Any, name: str = "") -> Any:
     """Mappings merge key by key, and `~` removes one. Anything else is replaced, as is a mapping of another `type`."""
     if not (isinstance(base, dict) and isinstance(changes, dict)):
@@ -130,7 +153,7 @@ def read_options(path: Path, children: tuple[Path, ...] = (), files: Iterator[in
     if path.resolve() in children:
         raise UdbmError(f"{path} is its own base. Rename it, or remove it from `base`.")
     try:
-        content = _parse(_read(path), path)
+        content = _expand(_parse(_read(path), path))
     except OSError as error:
         raise UdbmError(f"Cannot read {path}: {error.strerror}. `udbm init` writes the shipped options.") from error
     if not isinstance(content, dict):

@@ -22,6 +22,8 @@ checked against this schema before anything is created or renamed. Other files g
 - `key: ~` restores a key's default, or removes an inherited set, task or metric.
 - `--force_yml a:b=value ...` overrides keys. A value may be a YAML list or mapping, and `1e-4` is a number.
   An empty value is refused. `025` is 25.
+- An entry whose key holds `{}` and that has a list `each` stands for one entry for each name in the list, with `{}`
+  filled in. `options/udbm_cdd11_test.yml` is an example.
 - Top-level keys that start with `_` or `x-` are ignored, so they can hold anchors.
 - Files are UTF-8 or UTF-16. They hold plain values only: a tag that would run code is refused.
 - An unknown key is refused. One that is set but can have no effect in this run is named in the log.
@@ -32,7 +34,7 @@ checked against this schema before anything is created or renamed. Other files g
 _SECTIONS: list[type[Any]] = [
     s.CommonOptions, s.Options, d.Backend, d.AnySet, d.OurSet, d.Loading, d.MixedSet, d.Images, d.TaskOptions,
     d.Scored, d.ScoredSet, s.Network, s.Bridge, s.ScheduleOptions, s.Paths, s.Training, s.Optimizer, s.Scheduler,
-    s.Loss, s.Part, s.Validation, s.Metric, s.Logger, s.Wandb, s.Distributed,
+    d.Phase, d.Mixup, s.Loss, s.Part, s.Validation, s.Metric, s.Logger, s.Wandb, s.Distributed,
 ]  # fmt: skip
 
 

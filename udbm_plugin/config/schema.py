@@ -24,6 +24,8 @@ from udbm_plugin.data.options import (
     BatchSize,
     IoBackend,
     MixedSet,
+    Mixup,
+    Phase,
     ScoredSet,
     StockScoredSet,
     StockTrainSet,
@@ -80,7 +82,7 @@ class Paths(Section):
     """`path`"""
 
     pretrain_network_g: str | None = None
-    """A checkpoint to score, or to start training from."""
+    """A checkpoint to score, or to start training from. `shipped` is [the plugin's own](model.md)."""
     param_key_g: Literal["params", "params_ema"] | None = None
     """Which of its weights. By default the EMA weights, if it has them."""
     pretrain_network_u: str | None = None
@@ -155,11 +157,18 @@ class Loss(OpenSection):
 class Scheduler(OpenSection):
     """`train.scheduler`"""
 
-    type: Literal["ConstantLR", "CosineLR", "MultiStepLR", "MultiStepRestartLR", "CosineAnnealingRestartLR"] = (
-        "ConstantLR"
-    )
-    """`CosineLR` falls to `eta_min` over each stage. The last three are BasicSR's, with its keys, and count from the
-    start of the stage."""
+    type: Literal[
+        "ConstantLR",
+        "CosineLR",
+        "MultiStepLR",
+        "MultiStepRestartLR",
+        "CosineAnnealingRestartLR",
+        "TrueCosineAnnealingLR",
+        "CosineAnnealingRestartCyclicLR",
+    ] = "ConstantLR"
+    """`CosineLR` falls to `eta_min` over each stage. The next three are BasicSR's, with its keys. The last two are
+    NAFNet's (`T_max`, `eta_min`) and Restormer's (`periods`, `restart_weights`, `eta_mins`). All count from the start
+    of the stage."""
 
 
 class Training(Section):
@@ -173,6 +182,11 @@ class Training(Section):
     """With `bayescap`, how many of the estimator's iterations, at their end, train the cap."""
     global_batch: BatchSize | None = None
     """Samples per step over all GPUs. Defaults to `batch_size_per_gpu` times their number."""
+    phases: Annotated[list[Phase], Field(max_length=100)] = Field(default_factory=list)
+    """Progressive training: consecutive phases, each with its own crop and batch. They count from the start of each
+    stage, and the last one goes on to its end."""
+    mixup: Mixup | None = None
+    """Blend each sample with another of its batch, inputs and targets alike."""
     optim_g: Optimizer = Field(default_factory=Optimizer)
     optim_u: Optimizer | None = None
     """For the estimator. Defaults to `optim_g`."""
@@ -244,6 +258,12 @@ class Validation(Section):
     """Of the sampler's noise, which each image draws afresh."""
     tlc: bool = False
     """Test-time local pooling, for UDBM and NAFNet."""
+    ensemble: bool = False
+    """Self-ensemble: average the results of the image's eight flips and turns. Reports mark it."""
+    window_size: Annotated[int, Field(ge=0, le=1024)] = 0
+    """Reflect-pad the bottom and right of each image to this multiple, before the network's own padding."""
+    rounded: bool = True
+    """Round results to the target's depth before they are scored. Otherwise they are only clipped."""
     compile: Choice = "auto"
     """As `train.compile`, in test.py, for each image size up to a megapixel. `auto` tries it if ten minutes' worth of
     that size are left in the set."""
@@ -258,7 +278,7 @@ class Validation(Section):
     @property
     def sampling(self) -> dict[str, Any]:
         """The keywords for `Restorer`."""
-        return self.model_dump(include={"steps", "eta", "seed", "tlc"})
+        return self.model_dump(include={"steps", "eta", "seed", "tlc"}) | ({"ensemble": True} if self.ensemble else {})
 
 
 class Wandb(Section):
@@ -312,6 +332,8 @@ class CommonOptions(Section):
     datasets: dict[str, Annotated[SerializeAsAny[AnySet], BeforeValidator(_entry)]]
     """Entries named `train`, `val`, `val_*`, `test` and `test_*`."""
     dist_params: Distributed = Field(default_factory=Distributed)
+    notes: list[str] = Field(default_factory=list)
+    """Remarks for the log, the scores and any report of them."""
 
     @property
     def train_set(self) -> MixedSet | StockTrainSet:
@@ -353,9 +375,14 @@ class Options(CommonOptions):
     @model_validator(mode="after")
     def _batch_fits(self) -> "Options":
         if self.train is not None and isinstance(data := self.datasets.get("train"), MixedSet | StockTrainSet):
-            size = self.train.global_batch or data.batch_size_per_gpu
-            if size * data.gt_size**2 > 2**31:
-                raise ValueError(f"A batch of {size:,} crops of {data.gt_size}² is over the limit of 2³¹ pixels.")
+            for phase in self.train.phases or [Phase(iters=1)]:
+                crop, part = phase.gt_size or data.gt_size, phase.batch_size_per_gpu or data.batch_size_per_gpu
+                if (size := phase.global_batch or self.train.global_batch or part) * crop**2 > 2**31:
+                    raise ValueError(f"A batch of {size:,} crops of {crop}² is over the limit of 2³¹ pixels.")
+                if isinstance(data, MixedSet) and crop % data.mosaic:
+                    raise ValueError(f"train.phases: gt_size {crop} is not a multiple of mosaic {data.mosaic}.")
+                if isinstance(data, StockTrainSet) and crop > data.gt_size:
+                    raise ValueError(f"train.phases: {data.type} gives crops of {data.gt_size}. Raise its gt_size.")
         return self
 
     @classmethod

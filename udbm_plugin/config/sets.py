@@ -13,6 +13,7 @@ from udbm_plugin.data.options import Backend, MixedSet, ScoredSet
 from udbm_plugin.data.randomness import spread
 from udbm_plugin.data.sources import Pair, Source, SourceSpec
 from udbm_plugin.errors import UdbmError
+from udbm_plugin.networks.spec import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,9 @@ class NamedSet:
     def absent(self) -> bool:
         return self.scored is not None and self.scored.absent
 
-    def pairs(self, trained_equalized: bool, limit: int | None) -> Iterator[Pair]:
+    def pairs(self, model: ModelSpec, limit: int | None) -> Iterator[Pair]:
         assert self.scored is not None
-        entry = self.scored.for_model(trained_equalized)
+        entry = self.scored.for_model(model.equalize, model.white_levels)
         source = Source(entry.source(entry))
         return map(source.whole, spread(len(source), limit or self.scored.max_images))
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch.utils.data import Dataset
 
 from udbm_plugin.data.crops import Cropper
@@ -11,7 +12,7 @@ from udbm_plugin.data.mix import Task, TaskMix
 from udbm_plugin.data.options import MixedSet, ScoredSet
 from udbm_plugin.data.randomness import spread
 from udbm_plugin.data.sources import Source
-from udbm_plugin.errors import UdbmError
+from udbm_plugin.errors import UdbmError, some
 from udbm_plugin.sections import Opt
 
 _PROBES = 8
@@ -57,12 +58,14 @@ class AiODataset(Dataset):
         return {key: to_tensor(value) if key in ("lq", "gt") else value for key, value in self.read(index).items()}
 
     def read(self, index: int) -> dict[str, Any]:
-        """An item with its images as H×W×3 uint8 arrays."""
+        """An item with its images as H×W×3 arrays, of uint8 or of uint16 over the whole range."""
         if self.mix is None:
             source, row = self.source, self.rows[index]
             stored = source.read(row)
             lq, gt = source.whole(row, stored=stored)
             item: dict[str, Any] = {"name": source.name(row), "digest": stored.digest()}
+            if (lq if gt is None else gt).dtype != np.uint8:
+                item["white"] = source.white
         else:
             lq, gt, task, row = self.mix[index]
             source, item = self.mix.tasks[task].source, {"task": task}
@@ -95,6 +98,8 @@ class AiODataset(Dataset):
             )
             + (f", degraded with {source.spec.degrade}" if source.spec.degrade else "")
             + (", equalised" if source.spec.equalize else "")
+            + (f", 16-bit with white at {source.white:,}" if "white" in vars(source) else "")
+            + (f"; held-out scenes ({len(source.held_out):,}): {some(source.held_out, 20)}" if source.held_out else "")
             + (f"; {source.unused_targets:,} targets have no input" if source.unused_targets else "")
             for name, source in self.sources.items()
         ]

@@ -1,4 +1,4 @@
-"""Image files as training and scoring see them: upright, 8-bit RGB, without alpha."""
+"""Image files as training and scoring see them: upright RGB of 8 or 16 bits, without alpha."""
 
 import io
 import os
@@ -11,11 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from udbm_plugin.data.photos import decode_photo, require_jpeg_end
+from udbm_plugin.data.heif import is_container
+from udbm_plugin.data.photos import decode_photo, require_jpeg_end, stored_bits
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.files import write_bytes
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".tif", ".tiff", ".webp", ".bmp")
+PHONE_SUFFIXES = (".heic", ".heif", ".hif", ".avif")
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".tif", ".tiff", ".webp", ".bmp", *PHONE_SUFFIXES)
+FULL_RANGE = 65535
 
 
 def is_hidden(name: str) -> bool:
@@ -59,8 +62,19 @@ def read_file(path: Path) -> bytes:
         raise UdbmError(f"Cannot read {path}: {error.strerror}. Check the path and its rights.") from error
 
 
-def decode(data: bytes, name: object) -> np.ndarray:
-    if data[:2] in (b"II", b"MM"):  # OpenCV misreads several kinds of TIFF without an error
+def _needs_pillow(data: bytes) -> bool:
+    """OpenCV misreads several kinds of TIFF without an error, lacks HEIC, and does not turn AVIF."""
+    return data[:2] in (b"II", b"MM") or is_container(data)
+
+
+def is_deep(data: bytes) -> bool:
+    """Whether a file has over 8 bits, by its header."""
+    return stored_bits(data) > 8 if _needs_pillow(data) or data[:4] == b"\x89PNG" else False
+
+
+def decode_deep(data: bytes, name: object) -> np.ndarray:
+    """uint8 or uint16, as it is stored."""
+    if _needs_pillow(data):
         try:
             pixels = np.atleast_3d(decode_photo(io.BytesIO(data)).pixels)
         except UdbmError as error:
@@ -74,7 +88,17 @@ def decode(data: bytes, name: object) -> np.ndarray:
             image = None
     if image is None or image.dtype not in (np.uint8, np.uint16):
         raise UdbmError(f"{name} is truncated, damaged or not an image. Replace or remove it.")
-    return cv2.convertScaleAbs(image, alpha=1 / 257) if image.dtype == np.uint16 else image
+    return image
+
+
+def to_bytes(image: np.ndarray) -> np.ndarray:
+    """From uint8, uint16, or floats from 0 to 255."""
+    scale = 1 / 257 if image.dtype == np.uint16 else 1
+    return image if image.dtype == np.uint8 else cv2.convertScaleAbs(image, alpha=scale)
+
+
+def decode(data: bytes, name: object) -> np.ndarray:
+    return to_bytes(decode_deep(data, name))
 
 
 def encode(image: np.ndarray, suffix: str = ".png") -> bytes:
@@ -94,8 +118,13 @@ def to_array(image: Tensor) -> np.ndarray:
     return (image * 255).round_().clamp_(0, 255).to(torch.uint8).permute(1, 2, 0).contiguous().cpu().numpy()
 
 
+def to_unit_range(image: np.ndarray) -> np.ndarray:
+    """As float32 in [0, 1], which it may be already."""
+    return image if image.dtype == np.float32 else image / np.float32(np.iinfo(image.dtype).max)
+
+
 def to_tensor(image: np.ndarray) -> Tensor:
-    return torch.from_numpy(image).permute(2, 0, 1) / 255
+    return torch.from_numpy(to_unit_range(image)).permute(2, 0, 1)
 
 
 def png_names(names: list[str]) -> list[str]:

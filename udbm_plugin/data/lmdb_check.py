@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from udbm_plugin.data.images import decode, list_images, read_file
+from udbm_plugin.data.images import decode_deep, list_images, read_file
 from udbm_plugin.data.parallel import in_order
 from udbm_plugin.data.randomness import spread
 from udbm_plugin.data.stores import LmdbStore
@@ -51,7 +51,9 @@ def difference(store: LmdbStore, stored: list[str], folder: Path, names: list[st
     def differs(row: int) -> bool:
         name = names[row]
         ours, theirs = read_file(folder / name), store.read(name if origin else in_lmdb[os.path.splitext(name)[0]])
-        return ours != theirs and (bool(origin) or not np.array_equal(decode(ours, name), decode(theirs, name)))
+        return ours != theirs and (
+            bool(origin) or not np.array_equal(decode_deep(ours, name), decode_deep(theirs, name))
+        )
 
     changed = [names[row] for row, found in zip(suspects, in_order(differs, suspects), strict=True) if found]
     return f"{some(changed, 3)} changed" if changed else None

@@ -1,15 +1,37 @@
-"""A photo's EXIF, ICC profile and resolution, as arguments for Pillow's `save`."""
+"""What says how to display a photo and who made it."""
 
+import io
+import re
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin, TiffTags
 
 TAG = ExifTags.Base
 # A TIFF's tags mostly describe its own layout. These describe the photo.
 TEXT_TAGS = (TAG.ImageDescription, TAG.Make, TAG.Model, TAG.DateTime, TAG.Artist, TAG.Copyright)
+IPTC_RESOURCE = 0x0404  # among Photoshop's, in a JPEG
+Chunk = tuple[bytes, bytes]
 _HEADER = b"Exif\0\0"
+_PNG_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP", b"mDCV", b"cLLI", b"pHYs", b"tEXt", b"zTXt", b"iTXt")
+_READ_APART = (b"XML:com.adobe.xmp\0", b"Raw profile type exif\0")
+_ATTACHMENTS = {
+    "HDR gain map": (b"hdr-gain-map/1.0", b"iso:ts:21496:-1", b"aux:hdrgainmap", b"ns.apple.com/HDRGainMap"),
+    "motion video": (b'Semantic="MotionPhoto"', b'MicroVideo="1"', b"MotionPhoto_Data"),
+    "extended XMP": (b"ns.adobe.com/xmp/extension/",),
+}
+# The XMP properties that point to those, and the thumbnail.
+_STALE = (
+    rb"(?:(?:hdrgm|HDRGainMap|G?Container):\w+|G?Camera:(?:MotionPhoto|MicroVideo)\w*"
+    rb"|\w+:HasExtendedXMP|xmp:Thumbnails)"
+)
+_STALE_XMP = re.compile(
+    rb"""\s(?:xmlns:(?:hdrgm|HDRGainMap)|%s)=(["']).*?\1|<%s(?:\s[^<>]*)?/>|<(%s)[\s>].*?(?:</\2>|\Z)"""
+    % ((_STALE,) * 3),
+    re.DOTALL,
+)
 
 
 def orientation(image: Image.Image) -> int:
@@ -45,15 +67,55 @@ def _descriptive_tags(source: Image.Exif) -> Image.Exif:
     return exif
 
 
+def _upright_xmp(xmp: bytes) -> bytes:
+    """Edited as text, so that all else stays as its program wrote it."""
+    return re.sub(rb"""(tiff:Orientation(?:=["']|>))\d""", rb"\g<1>1", _STALE_XMP.sub(b"", xmp))
+
+
 def read_metadata(image: Image.Image) -> dict[str, Any]:
-    """For the photo once it is upright."""
-    metadata = {"icc_profile": image.info["icc_profile"]} if image.info.get("icc_profile") else {}
+    """For the photo once it is upright: `icc_profile`, `dpi`, `exif`, `xmp`, `comment` and `iptc`, if it has them."""
+    metadata = {key: image.info[key] for key in ("icc_profile", "comment") if image.info.get(key)}
     with suppress(TypeError):
         if all(1 < dots < 10**6 for dots in image.info.get("dpi", [0])):
-            metadata["dpi"] = tuple(map(float, image.info["dpi"]))
+            metadata["dpi"] = tuple(map(float, image.info["dpi"]))[:: -1 if orientation(image) > 4 else 1]
+    iptc = image.info.get("photoshop", {}).get(IPTC_RESOURCE)
     if image.format == "TIFF":
+        tags = cast(Any, image).tag_v2
+        if TAG.IPTCNAA in tags.tagtype:
+            tags.tagtype[TAG.IPTCNAA] = TiffTags.UNDEFINED  # Photoshop declares its bytes as numbers
+            iptc = tags[TAG.IPTCNAA]
         if len(exif := _descriptive_tags(image.getexif())):
             metadata["exif"] = exif.tobytes()
     elif image.info.get("exif"):
         metadata["exif"] = _upright_exif(image.info["exif"])
-    return metadata
+    elif "Raw profile type exif" in image.info:  # as ImageMagick writes it into a PNG
+        metadata["exif"] = _upright_exif(image.getexif().tobytes())
+    if xmp := image.info.get("xmp"):
+        metadata["xmp"] = _upright_xmp(xmp.encode() if isinstance(xmp, str) else bytes(xmp))
+    return metadata | ({"iptc": iptc} if iptc else {})
+
+
+def chunks_of(png: bytes) -> Iterator[Chunk]:
+    """Without the pixels."""
+    file = io.BytesIO(png)
+    file.seek(8)
+    with suppress(struct.error, SyntaxError):  # whatever follows the picture's end
+        while (header := PngImagePlugin.ChunkStream(file).read())[0] != b"IEND":
+            name, start, length = header
+            if name != b"IDAT":
+                yield name, png[start : start + length]
+            file.seek(start + length + 4)
+
+
+def png_chunks(png: bytes) -> list[Chunk]:
+    """Those on colour, resolution and authorship, which Pillow would not write back."""
+    return [(name, data) for name, data in chunks_of(png) if name in _PNG_CHUNKS and not data.startswith(_READ_APART)]
+
+
+def attachments(image: Image.Image, data: bytes) -> tuple[str, ...]:
+    """What a phone has added to the picture, and a result cannot keep."""
+    if image.format not in ("JPEG", "MPO", "HEIF", "AVIF"):
+        return ()
+    found = {name for name, marks in _ATTACHMENTS.items() if any(mark in data for mark in marks)}
+    found |= {"HDR gain map"} if data[4:8] == b"ftyp" and b"tmap" in data[:64] else set()
+    return tuple(sorted(found | ({"depth map"} if image.info.get("depth_images") else set())))

@@ -111,7 +111,7 @@ class TaskMix:
             return self._cache[key]
         lq, gt = (task.source.whole if task.whole_image and not spec.degrade else task.source.read)(row)
         assert gt is not None
-        if (size := gt.nbytes * (1 if lq is gt else 2)) <= self._room:
+        if (size := gt.nbytes + lq.nbytes * (lq is not gt)) <= self._room:
             self._cache[key] = lq, gt
             self._room -= size
         return lq, gt

@@ -1,6 +1,7 @@
 """The schema of an entry of `datasets`."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -16,6 +17,7 @@ from pydantic import (
 )
 
 from udbm_plugin.data.degradations import DEFAULT_SIGMAS, parse_kinds
+from udbm_plugin.data.scenes import Split
 from udbm_plugin.data.sources import SourceSpec
 from udbm_plugin.data.stores import Location
 from udbm_plugin.files import user_path
@@ -24,6 +26,7 @@ from udbm_plugin.sections import FolderName, Section
 
 DATASET = "AiODataset"
 Zoom = Annotated[float, Field(ge=0.05, le=8)]
+CropSize = Annotated[int, Field(gt=0, le=4096)]
 BatchSize = Annotated[int, Field(gt=0, le=65_536)]
 
 
@@ -71,6 +74,13 @@ class Images(Section):
     gt_border: NonNegativeInt = 0
     """Pixels to cut from each side of a target that is larger than its input: 10 for SOTS indoor."""
 
+    truncate: bool = False
+    """Truncate synthetic inputs to 8 bits instead of rounding them, as the 3-task and 5-task protocols do."""
+    white_level: Annotated[int, Field(gt=0, le=65_535)] | None = None
+    """The value that stands for white in [16-bit files](data.md#16-bit-data). By default it is found from the data."""
+    split: Split | None = None
+    """`val` takes a fixed tenth of [the scenes](own.md#validation), and `train` the others. By default all are used."""
+
     @field_validator("degrade")
     @classmethod
     def _known_kinds(cls, name: str) -> str:
@@ -89,6 +99,8 @@ class Images(Section):
     def _one_kind_of_input(self) -> "Images":
         if (self.dataroot_lq is None) == (self.degrade is None) or (self.degrade and self.dataroot_gt is None):
             raise ValueError("give either dataroot_lq, or dataroot_gt with degrade.")
+        if self.split and self.dataroot_gt is None:
+            raise ValueError("`split` goes by the targets, so it needs dataroot_gt.")
         return self
 
     def source(self, home: "OurSet") -> SourceSpec:
@@ -103,7 +115,8 @@ class Images(Section):
             return location
 
         lq, gt = locate(self.dataroot_lq), locate(self.dataroot_gt)
-        return SourceSpec(lq, gt, self.degrade, self.sigma, self.equalize is True, self.pair_by, self.gt_border)
+        spec = SourceSpec(lq, gt, self.degrade, self.sigma, self.equalize is True, self.pair_by, self.gt_border)
+        return replace(spec, truncate=self.truncate, split=self.split, white=self.white_level)
 
 
 class TaskOptions(Images):
@@ -153,7 +166,7 @@ class AnySet(Section):
 class Loading(Section):
     """`datasets.train`"""
 
-    gt_size: Annotated[int, Field(gt=0, le=4096)] = 256
+    gt_size: CropSize = 256
     """The side of the crops."""
     batch_size_per_gpu: BatchSize
     """How many samples a GPU holds at once. The rest of its share of `train.global_batch` is accumulated."""
@@ -171,6 +184,28 @@ class Loading(Section):
     """No effect: a run is one epoch."""
     use_shuffle: bool = True
     """No effect, as in BasicSR."""
+
+
+class Phase(Section):
+    """An item of `train.phases`"""
+
+    iters: PositiveInt
+    """Its length."""
+    gt_size: CropSize | None = None
+    """Its crop. This and the next two default to the run's own."""
+    batch_size_per_gpu: BatchSize | None = None
+    """How many of its samples a GPU holds at once."""
+    global_batch: BatchSize | None = None
+    """Its samples per step."""
+
+
+class Mixup(Section):
+    """`train.mixup`"""
+
+    beta: Annotated[float, Field(gt=0)] = 1.2
+    """A step's weight is one draw from Beta(beta, beta)."""
+    share: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """The share of the steps that are blended."""
 
 
 class Scored(Section):
@@ -217,6 +252,9 @@ class MixedSet(Loading, OurSet):
     def equalizes(self) -> bool:
         return any(task.equalize for task in self.tasks.values())
 
+    def white_levels(self) -> list[int]:
+        return sorted({white for task in self.tasks.values() if (white := task.source(self).white_level())})
+
     @model_validator(mode="after")
     def _whole_tiles(self) -> "MixedSet":
         if self.gt_size % self.mosaic:
@@ -224,25 +262,46 @@ class MixedSet(Loading, OurSet):
         return self
 
 
+class Folders(Section):
+    """`otherwise`"""
+
+    dataroot_lq: str
+    dataroot_gt: str
+
+
 class ScoredSet(Scored, Images, OurSet):
     """`AiODataset` for validation and tests"""
 
+    hidden: ClassVar = AnySet.hidden | {"known_white_levels"}
     optional: bool = False
     """If the folder of its inputs does not exist, report the set as missing instead of stopping."""
+    otherwise: Folders | None = None
+    """Another `dataroot_lq` and `dataroot_gt`. If the set's own folders do not exist, it is the `val` split of these,
+    and training tasks with those targets get the `train` split."""
+    crop_to_multiple: Annotated[int, Field(gt=0, le=1024)] = 1
+    """Crop each image around its centre to a multiple of this, before it is degraded or restored."""
+    known_white_levels: Sequence[int] = ()
+
+    def source(self, home: OurSet) -> SourceSpec:
+        return replace(super().source(home), multiple=self.crop_to_multiple, known_whites=self.known_white_levels)
 
     @property
     def absent(self) -> bool:
         """The inputs decide, as several sets may share one folder of targets."""
         return self.optional and not self.source(self).locations[0].exists()
 
-    def for_model(self, trained_equalized: bool) -> "ScoredSet":
-        """With `as_trained` settled."""
-        return self.model_copy(update={"equalize": trained_equalized}) if self.equalize == "as_trained" else self
+    def for_model(self, trained_equalized: bool, white_levels: Sequence[int] = ()) -> "ScoredSet":
+        """With `as_trained` settled, and with the white levels that the model was trained on."""
+        equalize = trained_equalized if self.equalize == "as_trained" else self.equalize
+        return self.model_copy(update={"equalize": equalize, "known_white_levels": tuple(white_levels)})
 
 
 class StockTrainSet(Loading, AnySet):
     model_config = ConfigDict(extra="allow")
     equalizes: ClassVar = False
+
+    def white_levels(self) -> list[int]:
+        return []
 
     @property
     def task_names(self) -> list[str]:

@@ -1,23 +1,22 @@
-"""People's photos, with what restoring must keep: depth, grey, alpha, the ICC profile and EXIF."""
+"""Reading people's photos, with what restoring must keep: depth, grey, alpha and the metadata."""
 
 import io
-import struct
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
-from udbm_plugin.data.metadata import TAG, TEXT_TAGS, orientation, raw_text, read_metadata
+from udbm_plugin.data import heif
+from udbm_plugin.data.metadata import TAG, attachments, orientation, png_chunks, read_metadata
 from udbm_plugin.errors import UdbmError
 
 MAX_PIXELS = 500_000_000  # the largest multi-shot cameras give 400 million
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
-_RAW_SUFFIXES = (".dng", ".nef", ".cr2", ".arw", ".pef", ".srw")  # TIFF files whose first page is a preview
+RAW_SUFFIXES = (".3fr", ".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".raw", ".rw2", ".srw")
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,9 @@ class Photo:
     """Upright, H×W or H×W×C, uint8 or uint16: grey, grey and alpha, RGB or RGBA."""
     format: str = "PNG"
     metadata: dict[str, Any] = field(default_factory=dict)
-    """Arguments for Pillow's `save`."""
+    """As `read_metadata` gives it."""
+    dropped: tuple[str, ...] = ()
+    """What else its file held, which would not fit a restored picture."""
 
 
 def _upright(pixels: np.ndarray, image: Image.Image) -> np.ndarray:
@@ -55,6 +56,8 @@ def from_pil(original: Image.Image) -> Photo:
     pixels = _upright(np.asarray(image), original)
     if pixels.dtype == np.uint16 and _tiff_tag(original, TAG.PhotometricInterpretation) == 0:  # 0 is white
         pixels = ~pixels
+    if pixels.dtype == np.uint16 and "transparency" in image.info:
+        pixels = np.dstack([pixels, (pixels != image.info["transparency"]) * np.uint16(65535)])
     return Photo(pixels, original.format or "PNG", metadata)
 
 
@@ -94,7 +97,7 @@ def _require_one_picture(image: Image.Image) -> None:
 
 def read_photo(path: Path, admit: Callable[[int, int], None] | None = None) -> Photo:
     """`admit` sees the size in the header, and may raise to refuse the photo before it is decoded."""
-    if path.suffix.lower() in _RAW_SUFFIXES:
+    if path.suffix.lower() in RAW_SUFFIXES:  # many are TIFF files whose first page is a preview
         raise UdbmError("It is a camera's raw file. Develop it to TIFF or JPEG first.")
     try:
         with path.open("rb") as file:
@@ -103,110 +106,70 @@ def read_photo(path: Path, admit: Callable[[int, int], None] | None = None) -> P
         raise UdbmError(f"It cannot be read: {error.strerror}.") from error
 
 
+def open_photo(data: bytes) -> Image.Image:
+    """With only its header read."""
+    Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below a 200 MP phone's. `decode_photo` has ours.
+    return Image.open(io.BytesIO(data), formats=heif.formats() if heif.is_container(data) else FORMATS)
+
+
+def _bits(image: Image.Image, data: bytes) -> int:
+    if image.format == "PNG":
+        return data[24]
+    return heif.bits(image, data) if heif.is_container(data) else _tiff_tag(image, TAG.BitsPerSample) or 8
+
+
+def stored_bits(data: bytes) -> int:
+    """Per sample, by the header. 8 for a file that cannot be read."""
+    with suppress(Exception), open_photo(data) as image:
+        return _bits(image, data)
+    return 8
+
+
 def decode_photo(file: BinaryIO, admit: Callable[[int, int], None] | None = None) -> Photo:
-    Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below a 200 MP phone's. Ours is checked next.
     try:
-        with Image.open(file, formats=FORMATS) as image:
+        start = file.read(12)
+        if not (start[:2] in (b"\xff\xd8", b"\x89P", b"II", b"MM", b"RI", b"BM") or heif.is_photo(start)):
+            raise Image.UnidentifiedImageError  # before a long video is read
+        with open_photo(data := start + file.read()) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise UdbmError(f"It claims {image.width}×{image.height} pixels, over the limit of {MAX_PIXELS:,}.")
             _require_one_picture(image)
             if admit is not None:
                 admit(image.height, image.width)
-            file.seek(0)
-            data = file.read()
             require_jpeg_end(data)
-            layout = str(image.tile[0].args) if image.format == "PNG" else ""
-            if image.mode in ("RGB", "RGBA") and (";16" in layout or _tiff_tag(image, TAG.BitsPerSample) == 16):
-                return _decode_deep(data, image, [0, 3] if layout.startswith("LA") else [2, 1, 0, 3])
-            photo = from_pil(image)
+            deep = _bits(image, data) > 8 and (image.mode in ("RGB", "RGBA") or heif.is_container(data))
+            photo = _decode_deep(data, image) if deep else from_pil(image)
             if image.format == "WEBP":
                 photo.metadata["lossless"] = b"VP8 " not in data
-            return photo
+            elif chunks := png_chunks(data) if image.format == "PNG" else heif.colour_chunks(image, data):
+                photo.metadata["chunks"] = chunks
+            return replace(photo, dropped=attachments(image, data))
     except UdbmError:
         raise
     except Image.UnidentifiedImageError as error:
-        raise UdbmError("It is not a readable JPEG, PNG, TIFF, WebP or BMP image. Convert it to one.") from error
+        raise UdbmError("It is not a readable JPEG, PNG, TIFF, WebP, BMP, HEIC or AVIF image. Convert it.") from error
     except Exception as error:  # decoders report damage as nearly any exception
         raise UdbmError(f"It is truncated or damaged ({error}). Copy it again.") from error
 
 
-def _decode_deep(data: bytes, image: Image.Image, channels: list[int]) -> Photo:
-    """16-bit colour, which Pillow would cut to 8 bits."""
+def _decode_deep(data: bytes, image: Image.Image) -> Photo:
+    """Colour of over 8 bits, which Pillow would cut to 8."""
     import cv2
 
     if _tiff_tag(image, TAG.PlanarConfiguration) == 2:
         raise UdbmError("It is a 16-bit TIFF stored by plane. Save it with interleaved channels.")
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    if pixels is None:
+    if image.format == "HEIF":
+        pixels = heif.deep_pixels(data)
+    elif (pixels := cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)) is None:
         raise OSError("OpenCV cannot decode it")
-    pixels = _upright(pixels[..., channels[: pixels.shape[2] if image.has_transparency_data else 3]], image)
+    elif pixels.ndim == 3:
+        channels = [0, 3] if image.format == "PNG" and data[25] == 4 else [2, 1, 0, 3]  # 4 is grey with alpha
+        pixels = pixels[..., channels[: pixels.shape[2] if image.has_transparency_data else 3]]
+    if heif.is_container(data):
+        pixels = cv2.addWeighted(pixels, 65535 / (2 ** _bits(image, data) - 1), pixels, 0, 0)
+    pixels = _upright(pixels, image)
     if _tiff_tag(image, TAG.ExtraSamples) == 1:  # the colours are multiplied by the alpha
         pixels[..., :3] = np.minimum(
             pixels[..., :3] * (np.float32(65535) / np.maximum(pixels[..., 3:], 1)) + 0.5, 65535
         )
     return Photo(pixels, image.format or "PNG", read_metadata(image))
-
-
-def _tiff_exif(photo: Photo) -> Image.Exif:
-    exif = Image.Exif()
-    exif.load(photo.metadata.get("exif", b""))
-    exif.update(raw_text(exif))
-    return exif
-
-
-def encode_photo(photo: Photo) -> bytes:
-    """Lossy formats get quality 95, and JPEG keeps full colour resolution."""
-    kind, pixels = "JPEG" if photo.format == "MPO" else photo.format, photo.pixels
-    with io.BytesIO() as file:
-        if kind == "PNG":
-            _write_png(file, photo)
-        elif pixels.dtype == np.uint16 and pixels.ndim == 3:
-            _write_deep_tiff(file, photo)
-        elif kind == "BMP" and pixels.shape[2:] == (4,):  # Pillow's header would not mark the alpha
-            import cv2
-
-            file.write(cv2.imencode(".bmp", pixels[..., [2, 1, 0, 3]])[1].tobytes())
-        else:
-            settings: dict[str, dict[str, Any]] = {
-                "JPEG": {"quality": 95, "subsampling": 0},
-                "WEBP": {"quality": 95, "exact": True, "method": 2},
-            }
-            metadata = photo.metadata | ({"exif": _tiff_exif(photo)} if kind == "TIFF" else {})
-            Image.fromarray(pixels).save(file, kind, **settings.get(kind, {}), **metadata)
-        return file.getvalue()
-
-
-def _write_png(file: BinaryIO, photo: Photo) -> None:
-    """Pillow cannot write 16-bit colour and is slower. OpenCV cannot write grey with alpha."""
-    pixels = np.atleast_3d(photo.pixels)
-    height, width, channels = pixels.shape
-    rows = pixels.astype(pixels.dtype.newbyteorder(">"), order="C").reshape(height, -1).view(np.uint8)
-    filtered = np.insert(np.diff(rows, axis=0, prepend=np.uint8(0)), 0, 2, axis=1)  # PNG's filter 2, "up"
-    packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
-    colour_type = {1: 0, 2: 4, 3: 2, 4: 6}[channels]
-    chunks = {b"IHDR": struct.pack(">IIBBBBB", width, height, 8 * pixels.itemsize, colour_type, 0, 0, 0)}
-    if dpi := photo.metadata.get("dpi"):
-        chunks[b"pHYs"] = struct.pack(">IIB", *(round(dots / 0.0254) for dots in dpi), 1)
-    if profile := photo.metadata.get("icc_profile"):
-        chunks[b"iCCP"] = b"ICC Profile\0\0" + zlib.compress(profile)
-    if exif := photo.metadata.get("exif"):
-        chunks[b"eXIf"] = exif.removeprefix(b"Exif\0\0")
-    file.write(b"\x89PNG\r\n\x1a\n")
-    for name, data in {**chunks, b"IDAT": packer.compress(filtered.data) + packer.flush(), b"IEND": b""}.items():
-        PngImagePlugin.putchunk(file, name, data)
-
-
-def _write_deep_tiff(file: BinaryIO, photo: Photo) -> None:
-    import tifffile
-
-    exif = _tiff_exif(photo)
-    tifffile.imwrite(
-        file,
-        photo.pixels,
-        photometric="rgb",
-        extrasamples=["unassalpha"] if photo.pixels.shape[2] == 4 else None,
-        iccprofile=photo.metadata.get("icc_profile"),
-        resolution=photo.metadata.get("dpi"),
-        extratags=[(tag, "s", 0, exif[tag], True) for tag in TEXT_TAGS if tag in exif],
-        metadata=None,
-    )

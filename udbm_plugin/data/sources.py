@@ -5,17 +5,20 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from udbm_plugin.data.degradations import DEFAULT_SIGMAS, degrade, draw_name
+from udbm_plugin.data.depth import find_white, stretch
 from udbm_plugin.data.equalize import equalize_levels
-from udbm_plugin.data.images import decode
+from udbm_plugin.data.images import FULL_RANGE, decode_deep
 from udbm_plugin.data.lmdb_check import require_current
 from udbm_plugin.data.pairing import pair_names, split_scenes
 from udbm_plugin.data.randomness import rng_for, spread
+from udbm_plugin.data.scenes import Split, held_out, scenes_of
 from udbm_plugin.data.stores import LmdbStore, Location, Store
 from udbm_plugin.errors import UdbmError, some
 
@@ -30,13 +33,36 @@ class SourceSpec:
     pair_by: str | None = None
     gt_border: int = 0
     sometimes: Mapping[str, float] = field(default_factory=dict)
+    truncate: bool = False
+    multiple: int = 1
+    split: Split | None = None
+    white: int | None = None
+    known_whites: Sequence[int] = ()
+    """The model's, to choose from if `white` is not given."""
 
     @property
     def locations(self) -> list[Location]:
         return [location for location in (self.lq, self.gt) if location is not None]
 
+    def white_level(self) -> int | None:
+        """Of its 16-bit files. None if it seems to have none."""
+        return self.white or find_white(self.locations, self.known_whites)
+
+    def recipe(self) -> dict[str, object]:
+        """The settings that change a test set's images, without those at their defaults."""
+        settings = {
+            "degrade": self.degrade,
+            "gt_border": self.gt_border,
+            "sigma": "noise" in (self.degrade or "") and list(self.sigmas),
+            "truncate": self.truncate,
+            "crop_to_multiple": self.multiple > 1 and self.multiple,
+        }
+        return {key: value for key, value in settings.items() if value}
+
 
 class Pair(NamedTuple):
+    """Each is uint8, or uint16 over the whole range."""
+
     lq: np.ndarray
     gt: np.ndarray | None
 
@@ -73,7 +99,7 @@ class Side:
         return str(self.store.path / self.names[index])
 
     def load(self, index: int) -> np.ndarray:
-        return decode(self.store.read(self.names[index]), self.path(index))
+        return decode_deep(self.store.read(self.names[index]), self.path(index))
 
 
 def _list(location: Location, thorough: bool) -> tuple[Store, dict[str, str]]:
@@ -83,7 +109,7 @@ def _list(location: Location, thorough: bool) -> tuple[Store, dict[str, str]]:
         require_current(store, listed, location.folder, thorough)
     names = location.select(listed)
     if not names:
-        raise UdbmError(f"{location} holds no images. Put PNG, JPEG, TIFF, WebP or BMP files there, or fix the path.")
+        raise UdbmError(f"{location} holds no images. Put files such as PNG, JPEG or TIFF there, or fix the path.")
     return store, names
 
 
@@ -96,6 +122,13 @@ class Source:
         self.spec = spec
         self.problems: list[str] = []
         self.unused_targets = 0
+        self.held_out: list[str] = []
+        self._pair(strict)
+        if spec.split and self.targets is not None:
+            self._split(self.targets)
+
+    def _pair(self, strict: bool) -> None:
+        spec = self.spec
         store, names = _list(spec.locations[0], not strict)
         self.targets: Side | None = None
         if spec.lq is None or spec.gt is None:
@@ -125,6 +158,22 @@ class Source:
         if strict and self.problems:
             raise UdbmError("\n".join(self.problems[:5]))
 
+    def _split(self, targets: Side) -> None:
+        names = [targets.names[index] for index in range(len(targets.names))]
+        scenes = scenes_of(names, targets.store.sizes(names))
+        held = held_out(scenes, self.spec.gt)
+        self.held_out = sorted(held)
+        self.rows = self.rows[[(scenes[target] in held) == (self.spec.split == "val") for target in self.rows[:, 1]]]
+        if not len(self.rows):
+            raise UdbmError(
+                f"No input is left for the {self.spec.split} split of {self.spec.gt}. Remove unused targets."
+            )
+
+    @cached_property
+    def white(self) -> int:
+        """Of its 16-bit files. Only a set that has one looks for it."""
+        return self.spec.white_level() or FULL_RANGE
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -136,11 +185,24 @@ class Source:
         return self.inputs.path(lq), None if self.targets is None else self.targets.path(gt)
 
     def read(self, index: int) -> Pair:
-        """The images as stored. In a synthetic set both are the clean photo."""
-        lq = self.inputs.load(self.rows[index, 0])
+        """The images before any degradation or equalisation. In a synthetic set both are the clean photo."""
+        pair, multiple = self._read_whole(index), self.spec.multiple
+        if multiple == 1:
+            return pair
+        if min(sides := pair.lq.shape[:2]) < multiple:
+            raise UdbmError(f"{self.paths(index)[0]} is smaller than crop_to_multiple, {multiple}. Remove it.")
+        rows, columns = (slice(side % multiple // 2, side % multiple // 2 + side - side % multiple) for side in sides)
+        return Pair(pair.lq[rows, columns], None if pair.gt is None else pair.gt[rows, columns])
+
+    def _load(self, side: Side, row: int) -> np.ndarray:
+        image = side.load(row)
+        return image if image.dtype == np.uint8 else stretch(image, self.white, side.path(row))
+
+    def _read_whole(self, index: int) -> Pair:
+        lq = self._load(self.inputs, self.rows[index, 0])
         if self.targets is None or self.spec.lq is None:
             return Pair(lq, None if self.targets is None else lq)
-        gt, border = self.targets.load(self.rows[index, 1]), self.spec.gt_border
+        gt, border = self._load(self.targets, self.rows[index, 1]), self.spec.gt_border
         if border and gt.shape != lq.shape:
             gt = gt[border:-border, border:-border]
         if gt.shape != lq.shape:
@@ -160,9 +222,10 @@ class Source:
     def prepare(self, lq: np.ndarray, damage: str | None, rng: np.random.Generator) -> np.ndarray:
         """Turn a stored input, or a crop of one, into what the network is given."""
         if damage is not None:
-            lq = degrade(lq, damage, rng, self.spec.sigmas)
+            lq = degrade(lq, damage, rng, self.spec.sigmas, self.spec.truncate)
         if self.spec.equalize:
-            lq = equalize_levels(torch.from_numpy(lq).permute(2, 0, 1)).permute(1, 2, 0).numpy()
+            levels = torch.from_numpy(lq if lq.dtype == np.uint8 else lq.astype(np.int32)).permute(2, 0, 1)
+            lq = equalize_levels(levels, np.iinfo(lq.dtype).max).permute(1, 2, 0).numpy().astype(lq.dtype, copy=False)
         return lq
 
     def fingerprint(self) -> str:

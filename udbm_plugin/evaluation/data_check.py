@@ -2,39 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from tqdm import tqdm
 
+from udbm_plugin.data.images import FULL_RANGE, to_bytes
 from udbm_plugin.data.parallel import in_order
 from udbm_plugin.data.randomness import spread
 from udbm_plugin.data.sources import Source, SourceSpec
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.evaluation.pictures import shrink
+from udbm_plugin.evaluation.published import published_counts
 
-# By the end of the path of a set's inputs.
-PUBLISHED_COUNTS = {
-    "OTS_ALPHA/haze/OTS": (313_950, 72_135),
-    "SOTS/outdoor/hazy": (500,),
-    "LOL/train/low": (485,),
-    "LOL/test/low": (15,),
-    "syn_rain/train/input": (13_712,),
-    "Test100/input": (98, 100),
-    "Rain100H/input": (100,),
-    "Rain100L/input": (100,),
-    "Test1200/input": (1_200,),
-    "Test2800/input": (2_800,),
-    "train/Snow100K-L/synthetic": (50_000,),
-    "test/Snow100K-S/synthetic": (16_611,),
-    "test/Snow100K-L/synthetic": (16_801,),
-    "Deblur/train/input": (2_103,),
-    "GoPro/input": (1_111,),
-    "HIDE/input": (2_025,),
-    "RealBlur_J/input": (980,),
-    "RealBlur_R/input": (980,),
-    "BSD68": (68,),
-}
 _THUMBNAIL = 16
 _SAME = 0.995  # the correlation of thumbnails above which two targets count as one picture
 
@@ -48,8 +29,22 @@ class SetCheck:
     published: tuple[int, ...] = ()
     problems: list[str] = field(default_factory=list)
     unused_targets: int = 0
+    ranges: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """The lowest and the highest value in its files of 8 bits, and in those of 16."""
+    white: int | None = None
     thumbnails: dict[str, np.ndarray] = field(default_factory=dict)
     examples: list[tuple[str, np.ndarray]] = field(default_factory=list)
+
+
+class _Seen(NamedTuple):
+    thumbnail: np.ndarray | None
+    ranges: list[tuple[int, int, int]]
+
+
+def _stored_range(image: np.ndarray, source: Source) -> tuple[int, int, int]:
+    """The bits, and the lowest and highest value as the file has them."""
+    scale = 1 if image.dtype == np.uint8 else source.white / FULL_RANGE
+    return 8 * image.itemsize, round(int(image.min()) * scale), round(int(image.max()) * scale)
 
 
 def _thumbnail(image: np.ndarray) -> np.ndarray:
@@ -61,10 +56,7 @@ def _thumbnail(image: np.ndarray) -> np.ndarray:
 
 def check_set(name: str, spec: SourceSpec, training: bool, absent: bool = False) -> SetCheck:
     """Pair and decode every file of a set."""
-    path = spec.locations[0].folder.as_posix()
-    result = SetCheck(
-        name, training, published=next((n for end, n in PUBLISHED_COUNTS.items() if path.endswith(end)), ())
-    )
+    result = SetCheck(name, training, published=published_counts(spec))
     if absent:
         return result
     try:
@@ -75,12 +67,13 @@ def check_set(name: str, spec: SourceSpec, training: bool, absent: bool = False)
     result.count, result.unused_targets = len(source), source.unused_targets
     result.problems += source.problems
 
-    def inspect(index: int) -> np.ndarray | UdbmError | None:
+    def inspect(index: int) -> _Seen | UdbmError:
         try:
-            gt = source.read(index).gt
+            pair = source.read(index)
         except UdbmError as error:
             return error
-        return None if gt is None else _thumbnail(gt)
+        ranges = [_stored_range(image, source) for image in pair if image is not None]
+        return _Seen(None if pair.gt is None else _thumbnail(pair.gt), ranges)
 
     shown = spread(len(source), 3)
     for index, found in enumerate(
@@ -89,12 +82,16 @@ def check_set(name: str, spec: SourceSpec, training: bool, absent: bool = False)
         if isinstance(found, UdbmError):
             result.problems.append(str(found))
             continue
-        if found is not None:
-            result.thumbnails.setdefault(source.paths(index)[1] or "", found)
+        for bits, low, high in found.ranges:
+            lowest, highest = result.ranges.get(bits, (low, high))
+            result.ranges[bits] = min(low, lowest), max(high, highest)
+        if found.thumbnail is not None:
+            result.thumbnails.setdefault(source.paths(index)[1] or "", found.thumbnail)
         if index in shown:
             captions = (f"{name}: {source.name(index)}", "target")
             images = zip(captions, source.whole(index), strict=True)
-            result.examples += [(caption, shrink(image, 240)) for caption, image in images if image is not None]
+            result.examples += [(caption, to_bytes(shrink(x, 240))) for caption, x in images if x is not None]
+    result.white = source.white if 16 in result.ranges else None
     result.problems = list(dict.fromkeys(result.problems))
     return result
 

@@ -1,5 +1,7 @@
-"""PSNR and SSIM of uint8 RGB images, in the two protocols of the paper's tables."""
+"""PSNR, and the field's versions of SSIM. Images are RGB from 0 to 255: uint8, or float32 if deeper or unrounded."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import cv2
@@ -44,13 +46,34 @@ def ssim(image: np.ndarray, target: np.ndarray, color: Color = "y") -> float:
     return float(np.mean([values[5:-5, 5:-5].mean(dtype=np.float64) for values in maps]))
 
 
-def _ssim_map(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def skimage_ssim(image: np.ndarray, target: np.ndarray) -> float:
+    """scikit-image's default, which the 3-task and 5-task protocols use: RGB, flat 7×7 windows, sample variances."""
+    _check(image, target, "rgb")
+    if min(image.shape[:2]) < 7:
+        raise UdbmError("This SSIM needs at least 7 pixels a side. Remove the image.")
+    values = _ssim_map(image.astype(np.float32), target.astype(np.float32), partial(cv2.blur, ksize=(7, 7)), 49 / 48)
+    return float(values[3:-3, 3:-3].mean(dtype=np.float64))
+
+
+def volume_ssim(image: np.ndarray, target: np.ndarray) -> float:
+    """That of NAFNet's and Restormer's forks in RGB: the Gaussian window also runs across the channels."""
+    _check(image, target, "rgb")
+    across = cv2.GaussianBlur(np.eye(3), (1, 11), 1.5, borderType=cv2.BORDER_REPLICATE)
+    values = _ssim_map(image.astype(np.float32), target.astype(np.float32), lambda x: cv2.transform(_gauss(x), across))
+    return float(values.mean(dtype=np.float64))
+
+
+def _gauss(values: np.ndarray) -> np.ndarray:
+    return cv2.GaussianBlur(values, (11, 11), 1.5, borderType=cv2.BORDER_REPLICATE)
+
+
+def _ssim_map(
+    a: np.ndarray, b: np.ndarray, blur: Callable[[np.ndarray], np.ndarray] = _gauss, correction: float = 1
+) -> np.ndarray:
     """SSIM from the sum and the difference of the images, which takes four blurs and keeps float32 accurate."""
 
     def moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mean, square = (
-            cv2.GaussianBlur(x, (11, 11), 1.5, borderType=cv2.BORDER_REPLICATE) for x in (values, values * values)
-        )
+        mean, square = blur(values), blur(values * values)
         square -= mean * mean
         return mean, square
 
@@ -59,7 +82,7 @@ def _ssim_map(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     total -= offset
     (mean_sum, spread_sum), (mean_gap, spread_gap) = moments(total), moments(a - b)
     mean_sum += offset
-    for sums, constant in ((np.square(mean_sum, out=mean_sum), _C1), (spread_sum, _C2)):
+    for sums, constant in ((np.square(mean_sum, out=mean_sum), _C1), (spread_sum, _C2 / correction)):
         sums += 2 * constant
     np.square(mean_gap, out=mean_gap)
     result = mean_sum - mean_gap

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from torch import Tensor
 
-from udbm_plugin.data.images import to_array
-from udbm_plugin.inference.arrays import as_tensor
+from udbm_plugin.data.images import FULL_RANGE, to_bytes
+from udbm_plugin.data.photos import Photo
 from udbm_plugin.inference.folders import Extra
 from udbm_plugin.inference.restorer import Restoration
 
@@ -66,14 +66,19 @@ def panels(
 ) -> list[tuple[str, np.ndarray]]:
     """A line for `grid`: input, uncertainty, result and target."""
     images = {title: lq, "uncertainty": None if u is None else uncertainty_map(u), "result": result, "target": target}
-    return [(caption, shrink(image, longest)) for caption, image in images.items() if image is not None]
+    return [(caption, shrink(to_bytes(image), longest)) for caption, image in images.items() if image is not None]
 
 
-def _before_and_after(photo: np.ndarray, done: Restoration) -> np.ndarray:
-    return np.hstack([to_array(as_tensor(pixels)[0]) for pixels in (photo, done.image)])
+def _before_and_after(photo: Photo, done: Restoration) -> Photo:
+    """It displays as the photo does, except that a part of the 16-bit range is spread over all of it."""
+    pixels = np.hstack([photo.pixels, done.image])
+    if done.white_level:
+        colours = np.atleast_3d(pixels)[..., : 3 if pixels.shape[2:] > (2,) else 1]
+        colours[:] = (colours * np.float32(FULL_RANGE / done.white_level)).round().clip(0, FULL_RANGE)
+    return Photo(pixels, "PNG", photo.metadata)
 
 
 EXTRAS: dict[str, Extra] = {
-    "uncertainty": lambda photo, done: uncertainty_map(done.uncertainty[0]),
+    "uncertainty": lambda photo, done: Photo(uncertainty_map(done.uncertainty[0])),
     "compare": _before_and_after,
 }

@@ -1,42 +1,18 @@
 """Several test runs side by side."""
 
-import base64
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from html import escape
-from pathlib import Path, PureWindowsPath
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
-import numpy as np
-
-from udbm_plugin.data.images import encode, read_image
-from udbm_plugin.data.randomness import spread
-from udbm_plugin.errors import UdbmError, some
+from udbm_plugin.errors import UdbmError, some, suggest
 from udbm_plugin.evaluation import tables
-from udbm_plugin.evaluation.pictures import error_map
-from udbm_plugin.evaluation.scores import SCORES_FILE, ImageScores, RunScores, SetScores, read_scores
+from udbm_plugin.evaluation.comparison import comparison_table, gain_table
+from udbm_plugin.evaluation.methods import Method, method_of
+from udbm_plugin.evaluation.page import page
+from udbm_plugin.evaluation.scores import SCORES_FILE, ImageScores, RunScores, SetScores, csv_text, read_scores
 from udbm_plugin.files import write_text
-
-SAMPLES_PER_SET = 3
-SAMPLE_SIZE = 256
-
-_STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; margin: 2rem; color: #1a1a1a; background: #fff }
-.wide { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .3rem .7rem; text-align: right; border-bottom: 1px solid #ddd }
-th:first-child, td:first-child { text-align: left; white-space: nowrap }
-tr.task, tr.overall { background: #f2f4f7 }
-.sample { display: flex; gap: 6px; overflow-x: auto }
-figure { margin: 0; width: min-content; min-width: 8rem } img { display: block; margin-bottom: 4px }
-figcaption, li { overflow-wrap: anywhere }
-"""
-
-
-def sample_path(folder: Path, set_name: str, index: int, role: str) -> Path:
-    """Where test.py keeps a crop of an image's input, result or target."""
-    return folder / "samples" / set_name / f"{index}_{role}.png"
 
 
 def _difference(first: SetScores, second: SetScores) -> str | None:
@@ -88,63 +64,53 @@ def _align(runs: list[RunScores]) -> list[RunScores]:
     return aligned
 
 
-def write_report(paths: Sequence[Path], output: Path) -> tables.Table:
-    """Write report.md, .tex, .csv and .html for the results folders, or score files, in `paths`."""
-    files = [path / SCORES_FILE if path.is_dir() else path for path in paths]
+def _methods(paths: Sequence[Path], named: Mapping[str, Sequence[Path]]) -> list[Method]:
+    given = [*((None, path) for path in paths), *((name, path) for name, group in named.items() for path in group)]
+    if not given:
+        raise UdbmError("There are no runs to report. Give the results folders that test.py wrote.")
+    files = [path / SCORES_FILE if path.is_dir() else path for _, path in given]
     runs = [read_scores(file) for file in files]
-    names = Counter(run.name for run in runs)
-    for number, run in enumerate(runs, 1):
-        if names[run.name] > 1:
+    guesses, names = Counter(method_of(run.name) for run in runs), Counter(run.name for run in runs)
+    groups = [
+        name or (guesses[guess := method_of(run.name)] > 1 and guess)
+        for (name, _), run in zip(given, runs, strict=True)
+    ]
+    for number, (run, group) in enumerate(zip(runs, groups, strict=True), 1):
+        if names[run.name] > 1 or (not group and run.name in groups):
             run.name += f" ({number})"
-    runs = _align(runs)
-    table = tables.comparison_table(runs)
-    page = "\n".join(_page(table, runs, [file.parent for file in files]))
-    write_text(output / "report.md", tables.as_markdown(table))
-    write_text(output / "report.tex", tables.as_latex(table))
-    write_text(output / "report.csv", tables.as_csv(table), "utf-8-sig")
-    write_text(output / "report.html", page)
-    return table
+    methods: dict[str, Method] = {}
+    for run, group, file in zip(_align(runs), groups, files, strict=True):
+        method = methods.setdefault(group or run.name, Method(group or run.name, [], []))
+        method.runs.append(run)
+        method.folders.append(file.parent)
+    for method in methods.values():
+        method.require_alike()
+    return list(methods.values())
 
 
-def _page(table: tables.Table, runs: list[RunScores], folders: list[Path]) -> Iterator[str]:
-    yield '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-    yield f"<title>Restoration scores</title><style>{_STYLE}</style><h1>Restoration scores</h1>"
-    yield '<div class="wide"><table>'
-    header, *body = table.strings(escape, "<b>{}</b>")
-    yield f"<tr><th>{'<th>'.join(header)}"
-    for (row, _), cells in zip(table.lines, body, strict=True):
-        yield f'<tr class="{row.kind}"><td>{"<td>".join(cells)}'
-    yield "</table></div>"
-    yield from (f"<p>{escape(note)}</p>" for note in table.notes)
-    yield f"<h2>Method</h2><ul><li>Metrics: {escape(json.dumps(runs[0].metrics))}"
-    for run in runs:
-        weights = {**run.weights, "path": PureWindowsPath(run.weights["path"]).name}  # the page gets shared
-        details = ", ".join(f"{key} {value}" for key, value in {**weights, **run.sampling}.items())
-        yield f"<li><b>{escape(run.name)}</b>: {escape(details)}, udbm_plugin {escape(run.version)}"
-    yield "</ul><h2>Samples</h2><p>Centre crops. Below each is its error against the target: brighter is worse.</p>"
-    for same in zip(*(run.sets for run in runs), strict=True):
-        present = [(run, scores, at) for run, scores, at in zip(runs, same, folders, strict=True) if not scores.missing]
-        if present:
-            yield from _samples(present)
-
-
-def _samples(present: list[tuple[RunScores, SetScores, Path]]) -> Iterator[str]:
-    _, scores, folder = present[0]
-    for index in spread(len(scores.images), SAMPLES_PER_SET):
-        target = sample_path(folder, scores.name, index, "target")
-        columns = [
-            ("equalised input" if scores.equalized else "input", sample_path(folder, scores.name, index, "input"))
-        ]
-        columns += [(run.name, sample_path(at, scores.name, index, "result")) for run, _, at in present]
-        yield f'<h3>{escape(scores.name)}: {escape(scores.images[index].name)}</h3><div class="sample">'
-        for caption, path in [*columns, ("target", target)]:
-            if path.is_file():
-                images = [read_image(path)]
-                if path != target and target.is_file() and (truth := read_image(target)).shape == images[0].shape:
-                    images.append(error_map(images[0], truth))
-                yield f"<figure><figcaption>{escape(caption)}</figcaption>{''.join(map(_img, images))}</figure>"
-        yield "</div>"
-
-
-def _img(image: np.ndarray) -> str:
-    return f'<img alt="" src="data:image/png;base64,{base64.b64encode(encode(image)).decode()}">'
+def write_report(
+    paths: Sequence[Path],
+    output: Path,
+    named: Mapping[str, Sequence[Path]] | None = None,
+    baseline: str | None = None,
+    published: bool = False,
+) -> list[tables.Table]:
+    """Write report.md, .tex, .csv and .html for results folders or score files. `named` holds methods' seeds."""
+    methods = _methods(paths, named or {})
+    found, records = [comparison_table(methods, published)], None
+    if baseline is not None:
+        by_name = {method.name: method for method in methods}
+        if baseline not in by_name or len(methods) < 2:
+            raise UdbmError(f"The baseline must be one of two or more methods. {suggest(baseline, by_name)}")
+        gains, records = gain_table(methods, by_name[baseline])
+        found.append(gains)
+    html = page(found, methods)
+    write_text(output / "report.md", "\n".join(map(tables.as_markdown, found)))
+    write_text(output / "report.tex", "\n".join(map(tables.as_latex, found)))
+    write_text(output / "report.csv", tables.as_csv(found[0]), "utf-8-sig")
+    write_text(output / "report.html", html)
+    if records is None:
+        (output / "report.gains.csv").unlink(missing_ok=True)  # of an earlier report
+    else:
+        write_text(output / "report.gains.csv", csv_text(records), "utf-8-sig")
+    return found

@@ -1,4 +1,4 @@
-"""Our metrics in BasicSR's calling convention: `img` and `img2` are uint8 BGR arrays."""
+"""Our metrics in BasicSR's calling convention: `img` and `img2` are BGR arrays from 0 to 255."""
 
 import inspect
 import math
@@ -10,9 +10,10 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
+from torch import Tensor
 
 from udbm_plugin.config.schema import Metric
-from udbm_plugin.data.images import to_tensor
+from udbm_plugin.data.images import to_array, to_tensor
 from udbm_plugin.errors import UdbmError, suggest
 from udbm_plugin.evaluation import metrics
 from udbm_plugin.gpus import gpu_trouble
@@ -34,6 +35,20 @@ def udbm_psnr(img: np.ndarray, img2: np.ndarray, color: metrics.Color = "y", bet
 
 def udbm_ssim(img: np.ndarray, img2: np.ndarray, color: metrics.Color = "y", better: str = "higher") -> float:
     return metrics.ssim(_swap_colours(img), _swap_colours(img2), color)
+
+
+def udbm_skimage_ssim(img: np.ndarray, img2: np.ndarray, better: str = "higher") -> float:
+    return metrics.skimage_ssim(img, img2)
+
+
+def udbm_fork_ssim(
+    img: np.ndarray, img2: np.ndarray, crop_border: int = 0, test_y_channel: bool = False, better: str = "higher"
+) -> float:
+    """What NAFNet's and Restormer's forks call `calculate_ssim`."""
+    if 2 * crop_border >= min(img.shape[:2]):
+        raise UdbmError("crop_border leaves nothing of the image. Lower it.")
+    img, img2 = (image[crop_border : -crop_border or None, crop_border : -crop_border or None] for image in (img, img2))
+    return udbm_ssim(img, img2) if test_y_channel else metrics.volume_ssim(img, img2)
 
 
 def udbm_niqe(img: np.ndarray, img2: np.ndarray | None = None, better: str = "lower") -> float:
@@ -79,7 +94,7 @@ def udbm_pyiqa(img: np.ndarray, name: str, img2: np.ndarray | None = None, bette
     with _pyiqa_lock, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # some take random crops
         try:
-            return float(_pyiqa_model(name)(*(to_tensor(_swap_colours(image))[None] for image in images)))
+            return float(_pyiqa_model(name)(*(to_tensor(_swap_colours(x) / np.float32(255))[None] for x in images)))
         except (AssertionError, RuntimeError, ValueError) as error:  # mostly, an image smaller than the metric's window
             raise UdbmError(
                 f"{name} cannot score an image of {img.shape[1]}×{img.shape[0]} pixels: {str(error).rstrip('.')}. "
@@ -87,14 +102,14 @@ def udbm_pyiqa(img: np.ndarray, name: str, img2: np.ndarray | None = None, bette
             ) from error
 
 
-METRICS = (udbm_psnr, udbm_ssim, udbm_niqe, udbm_pyiqa)
+METRICS = (udbm_psnr, udbm_ssim, udbm_skimage_ssim, udbm_fork_ssim, udbm_niqe, udbm_pyiqa)
 
 
 class Scorer:
-    """The metrics of `val.metrics`, on uint8 RGB arrays."""
+    """The metrics of `val.metrics`, on RGB arrays from 0 to 255."""
 
-    def __init__(self, options: Mapping[str, Metric]) -> None:
-        self.options, self.functions = options, {}
+    def __init__(self, options: Mapping[str, Metric], rounded: bool = True) -> None:
+        self.options, self.rounded, self.functions = options, rounded, {}
         trial = np.random.default_rng(0).integers(0, 256, (2, 224, 224, 3), np.uint8)
         self.needs_target: set[str] = set()
         self.lower_is_better: set[str] = set()
@@ -129,7 +144,17 @@ class Scorer:
             usual = {k: v for k, v in defaults(self.functions[name]).items() if isinstance(v, str | int | float)}
             better = "lower" if name in self.lower_is_better else "higher"
             result[name] = {"type": metric.type, **usual, **metric.arguments, "better": better}
+            result[name] |= {} if self.rounded else {"rounded": False}
         return result
+
+    def levels(self, image: Tensor, white: int | None, exact: bool = False) -> np.ndarray:
+        """A 3×H×W tensor as it is scored. `white` is its set's if that is deep, and an `exact` one is not a result."""
+        if white is None and (self.rounded or exact):
+            return to_array(image)
+        image = image.clamp(0, 1)
+        if white and (self.rounded or exact):
+            image = (image * white).round_() / white
+        return (255 * image).permute(1, 2, 0).contiguous().cpu().numpy()
 
     def _arguments(self, name: str, image: object, target: object) -> dict[str, Any]:
         settings = {key: value for key, value in self.options[name].arguments.items() if key != "better"}
@@ -137,6 +162,8 @@ class Scorer:
 
     def __call__(self, image: np.ndarray, target: np.ndarray | None, names: list[str] | None) -> dict[str, float]:
         """The metrics in `names`, or all. Those that need a target are left out if there is none."""
+        if target is not None and image.dtype != target.dtype:
+            image, target = image.astype(np.float32, copy=False), target.astype(np.float32, copy=False)
         image, target = _swap_colours(image), None if target is None else _swap_colours(target)
         scores = {}
         for name, function in self.functions.items():

@@ -14,7 +14,7 @@ from udbm_plugin import __version__
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.files import write_text
 
-FORMAT = 2
+FORMAT = 3
 SCORES_FILE = "scores.json"
 Side = Literal["output", "input"]
 
@@ -54,6 +54,7 @@ class RunScores(_Record):
     sampling: dict[str, Any]
     metrics: dict[str, dict[str, Any]]
     """The protocol: each metric's registered type and settings."""
+    notes: list[str] = []
     sets: list[SetScores]
 
 
@@ -110,6 +111,7 @@ def write_scores(run: RunScores, folder: Path) -> None:
         **{f"weights_{key}": value for key, value in run.weights.items()},
         "version": run.version,
         "format": run.format,
+        "notes": " ".join(run.notes),
     }
     header = ["task", "set", "image", *run.metrics, *(f"input_{name}" for name in run.metrics), "equalized", *about]
     lines = (

@@ -32,15 +32,24 @@ def identify_weights(checkpoint: Checkpoint, stage: str) -> dict[str, str]:
 def report_test(sets: list[SetScores], validator: Validator, restorer: Restorer, weights: dict[str, str]) -> None:
     options = validator.options
     sampling = {**options.val.sampling, "precision": "fp32" if restorer.dtype == torch.float32 else "bf16"}
+    if options.val.window_size:
+        sampling |= {"window_size": options.val.window_size}
     if options.model_type not in MODELS:
         sampling |= {"model_type": options.model_type, **restorer.spec.own_options}
     if options.network_g is not None:
         sampling |= {"network_g": options.network_g.type}
-    metrics = validator.scorer.protocol()
-    write_scores(
-        RunScores(name=options.name, weights=weights, sampling=sampling, metrics=metrics, sets=sets), validator.folder
-    )
     title = f"Scores of {weights['path']} ({weights['key']}), also in {validator.folder}:"
     if restorer.spec.estimator_only:
         title += "\nThis checkpoint's bridge is not trained yet. These are the scores of the ESTIMATOR ALONE."
-    logger.info(f"{title}\n{as_text(run_table(sets, list(metrics)))}")
+    logger.info(f"{title}\n{save_test(sets, validator, weights, sampling)}")
+
+
+def save_test(
+    sets: list[SetScores], validator: Validator, weights: dict[str, str], sampling: dict[str, Any], *notes: str
+) -> str:
+    """Write the score files, and return their table."""
+    options, metrics = validator.options, validator.scorer.protocol()
+    run = RunScores(name=options.name, weights=weights, sampling=sampling, metrics=metrics, sets=sets)
+    run.notes = [*options.notes, *notes]
+    write_scores(run, validator.folder)
+    return "\n".join([as_text(run_table(sets, list(metrics))), *run.notes])

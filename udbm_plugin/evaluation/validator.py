@@ -1,6 +1,7 @@
 """Scoring one set, shared over the ranks. Training and test.py both use it."""
 
 import logging
+import math
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,17 +14,18 @@ from tqdm import tqdm
 from udbm_plugin import distributed
 from udbm_plugin.config.schema import Options
 from udbm_plugin.data.dataset import AiODataset
-from udbm_plugin.data.images import png_names, to_array, write_image
+from udbm_plugin.data.images import png_names, to_bytes, write_image
 from udbm_plugin.data.parallel import helpers, in_order
 from udbm_plugin.data.randomness import spread
 from udbm_plugin.data.sources import Pair
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.evaluation import pictures
-from udbm_plugin.evaluation.report import SAMPLE_SIZE, SAMPLES_PER_SET, sample_path
+from udbm_plugin.evaluation.samples import Samples
 from udbm_plugin.evaluation.scorer import Scorer
 from udbm_plugin.evaluation.scores import ImageScores, SetScores
 
 logger = logging.getLogger("basicsr")
+_SIDES = ("lq", "gt")
 
 
 class Model(Protocol):
@@ -47,13 +49,15 @@ class _Restored(NamedTuple):
     lq: np.ndarray
     output: np.ndarray
     gt: np.ndarray | None
+    region: tuple[slice, ...]
+    """The part of `gt` that `output` shows."""
 
 
 class Validator:
     def __init__(self, options: Options, folder: Path, strict: bool) -> None:
         """`strict`, for test.py, stops at an image that cannot be scored. A training run names it and goes on."""
         self.options, self.folder, self.strict = options, folder, strict
-        self.scorer = Scorer(options.val.metrics)
+        self.scorer = Scorer(options.val.metrics, options.val.rounded)
         self.absent = {entry.name for entry in options.scored_sets.values() if entry.absent}
         self.scores: dict[str, SetScores] = {}
         """Of the sets that have been scored with the current weights."""
@@ -86,7 +90,7 @@ class Validator:
         result = SetScores(name=entry["name"], task=entry.get("task") or entry["name"])
         positions = spread(len(dataset), None if ours else entry.get("max_images"))
         files = png_names([dataset.source.name(row) for row in dataset.rows]) if ours and label else None
-        samples = spread(len(positions), SAMPLES_PER_SET) if self.strict else []
+        samples, whites = Samples(len(positions)), set[int]()
         share = range(distributed.rank(), len(positions), distributed.world_size())
         picture, restored_all = None, True
 
@@ -113,27 +117,28 @@ class Validator:
                     restored_all = False
                     self._fail(f"{item['lq_path']}: {error}")
                     continue
-                lq, output = to_array(item["lq"]), to_array(visuals["result"][0])
-                gt = to_array(item["gt"]) if "gt" in item else None
+                output = self.scorer.levels(visuals["result"][0], item.get("white"))
+                lq, gt = (self.scorer.levels(item[s], item.get("white"), True) if s in item else None for s in _SIDES)
+                assert lq is not None
+                whites.add(item.get("white", 0))
                 if position == 0 and not self.strict:
                     picture = pictures.grid([pictures.panels(lq, visuals.get("uncertainty", [None])[0], output, gt)])
-                yield _Restored(position, item, lq, output, gt)
+                yield _Restored(position, item, lq, output, gt, visuals.get("region", np.s_[:, :]))
 
-        def measure(done: _Restored) -> tuple[int, ImageScores] | None:
+        def measure(done: _Restored) -> tuple[_Restored, ImageScores] | None:
             lq, output, gt = done.lq, done.output, done.gt
             name = done.item.get("name") or _stock_name(entry, done.item["lq_path"])
             if label:
                 stem = os.path.splitext(files[done.position] if files else name)[0]
+                white = done.item.get("white")
+                stored = (output * np.float32(white / 255)).round().astype(np.uint16) if white else to_bytes(output)
                 try:
-                    write_image(self.folder / "visualization" / result.name / f"{stem}_{label}.png", output)
+                    write_image(self.folder / "visualization" / result.name / f"{stem}_{label}.png", stored)
                 except UdbmError as error:
                     self._fail(str(error), "saving this image")
-            for role, image in {"input": lq, "result": output, "target": gt}.items():
-                if done.position in samples and image is not None:
-                    crop = pictures.centre_crop(image, SAMPLE_SIZE)
-                    write_image(sample_path(self.folder, result.name, done.position, role), crop)
             try:
-                after, before = (self.scorer(image, gt, entry.get("metrics")) for image in (output, lq))
+                after = self.scorer(output, None if gt is None else gt[done.region], entry.get("metrics"))
+                before = self.scorer(lq, gt, entry.get("metrics"))
             except UdbmError as error:
                 self._fail(f"{done.item['lq_path']}: {error}")
                 return None
@@ -141,22 +146,29 @@ class Validator:
                 name.encode(errors="backslashreplace").decode(),
                 done.item.get("digest") or Pair(lq, gt).digest(),
             )
-            return done.position, ImageScores(name=name, digest=digest, output=after, input=before)
+            return done, ImageScores(name=name, digest=digest, output=after, input=before)
+
+        def keep(done: _Restored, scores: ImageScores) -> tuple[int, ImageScores]:
+            if self.strict:
+                gain = next((scores.output[key] - scores.input[key] for key in scores.output), math.nan)
+                target = None if done.gt is None else done.gt[done.region]
+                samples.offer(
+                    done.position, gain, {"input": done.lq[done.region], "result": done.output, "target": target}
+                )
+            return done.position, scores
 
         # Threads read ahead of the network and score behind it, so that a GPU does not wait for them.
         measured = in_order(measure, restore(), helpers(model.device.type, 4))
         hidden = not self.options.val.pbar or distributed.rank() > 0 or None
-        mine = list(filter(None, tqdm(measured, result.name, len(share), leave=False, unit="image", disable=hidden)))
-        shards = distributed.gather((mine, restored_all))
-        result.images = [scores for _, scores in sorted(pair for shard, _ in shards for pair in shard)]
-        result.missing = not result.images or not all(whole for _, whole in shards)
+        shown = tqdm(measured, result.name, len(share), leave=False, unit="image", disable=hidden)
+        mine = [keep(*found) for found in shown if found]
+        samples.write(self.folder, result.name)
+        shards, restored, deep = zip(*distributed.gather((mine, restored_all, max(whites, default=0))), strict=True)
+        result.images = [scores for _, scores in sorted(pair for shard in shards for pair in shard)]
+        result.missing = not result.images or not all(restored)
         if ours:
-            spec = dataset.source.spec
-            result.equalized = spec.equalize
-            noise = {"sigma": list(spec.sigmas)} if "noise" in (spec.degrade or "") else {}
-            result.recipe = {
-                k: v for k, v in {"degrade": spec.degrade, "gt_border": spec.gt_border, **noise}.items() if v
-            }
+            result.equalized = dataset.source.spec.equalize
+            result.recipe = dataset.source.spec.recipe() | ({"white_level": max(deep)} if max(deep) else {})
         self.scores[result.name], self.lost[result.name] = result, len(positions) - len(result.images)
         return result, picture
 

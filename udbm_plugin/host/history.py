@@ -14,7 +14,18 @@ from udbm_plugin.sections import Opt
 
 FORMAT = 1
 FILE = "history.json"
-_NOT_TRAINING = {"name", "path", "val", "logger", "dist_params", "num_gpu", "data_root", "io_backend", "datasets"}
+_NOT_TRAINING = {
+    "name",
+    "path",
+    "val",
+    "logger",
+    "dist_params",
+    "num_gpu",
+    "data_root",
+    "io_backend",
+    "datasets",
+    "notes",
+}
 # Where the images are, and how they are fetched. What they are is in their fingerprints.
 _NOT_DATA = (
     "name",

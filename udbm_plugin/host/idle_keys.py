@@ -102,6 +102,8 @@ def _of_datasets(options: Any, our_model: bool) -> Iterator[Rule]:
                 [images.degrade or "", *getattr(images, "sometimes", ())]
             ):
                 yield under("sigma", place=place), "`degrade` has no noise"
+            if isinstance(images, Images) and not images.degrade:
+                yield under("truncate", place=place), "the set is not synthetic"
             if isinstance(images, Images) and not (images.dataroot_lq and images.dataroot_gt):
                 yield under("pair_by", "gt_border", place=place), "the set has no pairs of files"
 

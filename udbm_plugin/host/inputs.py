@@ -1,13 +1,16 @@
 """Building a run's datasets and its training loader, with errors that name the key at fault."""
 
 import logging
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from basicsr.data import build_dataset
 
+from udbm_plugin.config.schema import Options
+from udbm_plugin.data.batches import Batches
 from udbm_plugin.data.dataset import AiODataset
-from udbm_plugin.data.loader import Batches, TrainLoader
+from udbm_plugin.data.loader import TrainLoader
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.host.idle_keys import require_read
 from udbm_plugin.sections import Opt
@@ -33,15 +36,14 @@ def _dataset(opt: Opt, key: str) -> Any:
     return dataset
 
 
-def train_loader(opt: Opt, batches: Batches, iterations: range, channels_last: bool) -> TrainLoader:
+def train_loader(opt: Opt, phases: Sequence[Batches], iterations: Iterable[int]) -> TrainLoader:
     dataset = _dataset(opt, "train")
     period = dataset.mix.cycle.period if isinstance(dataset, AiODataset) and dataset.mix else 1
-    if batches.size % period:
-        logger.warning(
-            f"The batch of {batches.size} is no multiple of {period}, so the task ratio holds only across batches."
-        )
-    device = torch.device("cuda" if opt["num_gpu"] else "cpu")
-    return TrainLoader(dataset, opt.section.train_set, batches, iterations, opt["manual_seed"], device, channels_last)
+    for size in sorted({phase.size for phase in phases if phase.size % period}):
+        logger.warning(f"The batch of {size} is no multiple of {period}, so the task ratio holds only across batches.")
+    device, ours = torch.device("cuda" if opt["num_gpu"] else "cpu"), isinstance(opt.section, Options)
+    mixup = opt.section.train.mixup if ours else None
+    return TrainLoader(dataset, opt.section.train_set, phases, mixup, iterations, opt["manual_seed"], device, ours)
 
 
 def scored_sets(opt: Opt) -> dict[str, Any]:

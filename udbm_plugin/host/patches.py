@@ -15,6 +15,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from udbm_plugin.config.forks import fork_models
 from udbm_plugin.config.reading import names_ours
 from udbm_plugin.config.schema import schema_for
 from udbm_plugin.data.options import OurSet, entry_schema
@@ -159,6 +160,6 @@ def _our_arguments() -> argparse.Namespace | None:
 
 
 def our_names() -> list[str]:
-    """Our models and our dataset with their subclasses, but not a name that another project has taken over."""
+    """Our models, our dataset, their subclasses and the forks' models, unless another project has taken the name."""
     datasets = (name for name in registry("dataset") if issubclass(entry_schema({"type": name}), OurSet))
-    return [*filter(schema_for, registry("model")), *datasets]
+    return [*filter(schema_for, registry("model")), *fork_models(), *datasets]

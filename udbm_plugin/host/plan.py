@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -19,7 +19,8 @@ from basicsr.models import build_model
 from udbm_plugin.config.loading import load_options
 from udbm_plugin.config.opt import make_opt, run_folder
 from udbm_plugin.config.schema import Options
-from udbm_plugin.data.loader import Batches
+from udbm_plugin.data.batches import Batches
+from udbm_plugin.data.loader import TrainLoader
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.evaluation.validator import visuals_of
 from udbm_plugin.files import shipped_options
@@ -28,6 +29,7 @@ from udbm_plugin.memory import TensorBytes, free_memory, keep_freed_memory, peak
 from udbm_plugin.networks.checkpoint import write_checkpoint
 from udbm_plugin.networks.fusion import seconds
 from udbm_plugin.registries import require_registered
+from udbm_plugin.training.phases import plan_phases
 from udbm_plugin.training.progress import Span
 from udbm_plugin.training.rehearsal import rehearse, rehearsing
 
@@ -37,9 +39,14 @@ _USABLE = 0.85  # of the memory: allocators leave gaps, and convolutions take wo
 
 @dataclass(frozen=True)
 class StagePlan:
+    """Of a stage, or of one phase of it."""
+
     span: Span
+    batches: Batches
     step: float
     """Seconds, on one of the processes."""
+    loading: float
+    """Seconds for one process's share of a batch."""
     peak: int
     """Bytes, with `part` samples at once."""
     part: int
@@ -58,9 +65,6 @@ class Plan:
     options: Options
     device: torch.device
     dtype: torch.dtype
-    batches: Batches
-    loading: float
-    """Seconds for one process's share of a batch."""
     stages: list[StagePlan]
     folder: Path
     free_disk: int
@@ -74,14 +78,15 @@ class Plan:
 
     def seconds(self, stage: StagePlan) -> float:
         steps = stage.span.end - stage.span.start
-        return steps * max(stage.step, self.loading) + self.validations(stage) * stage.validation
+        return steps * max(stage.step, stage.loading) + self.validations(stage) * stage.validation
 
     def _checkpoints(self) -> Iterator[tuple[StagePlan, int]]:
         """How many of each stage's are on the disk together. A new one is written before the oldest goes."""
         every, keep = self.options.logger.save_checkpoint_freq, self.options.logger.keep_checkpoints
         room = sys.maxsize if keep is None else keep + 1
+        lasts = {stage.span.stage: stage for stage in self.stages}
         for stage in reversed(self.stages):
-            yield stage, (count := min(self._count(stage, every, True), room))
+            yield stage, (count := min(self._count(stage, every, stage is lasts[stage.span.stage]), room))
             room -= count
 
     @property
@@ -110,21 +115,18 @@ def make_plan(path: Path, overrides: Sequence[str] = (), processes: int = 1) -> 
         if model.device.type == "cpu":
             keep_freed_memory()
         exact = _model(options, Path(scratch), on_cpu=True)
-        size = model.options.train.global_batch or options.train_set.batch_size_per_gpu * processes
-        model.batches = exact.batches = Batches(size, 0, processes)
-        batches = iter(inputs.train_loader(model.opt, model.batches, range(1, 10**9), channels_last=True))
-        sets = inputs.scored_sets(model.opt)
-        loading = _loading_seconds(batches, options.train_set.num_worker_per_gpu)
-        spans = [span for span in model.spans if span.end > model.iteration]
+        model.phases = exact.phases = plan_phases(model.options.train, options.train_set, model.spans, 0, processes)
+        loader, sets = inputs.train_loader(model.opt, model.phases, ()), inputs.scored_sets(model.opt)
+        phases = [phase for phase in model.phases if phase.end > model.iteration]
         try:
-            stages = [_plan_stage(model, exact, span, batches, sets, Path(scratch)) for span in spans]
+            stages = [_plan_stage(model, exact, phase, loader, sets, Path(scratch)) for phase in phases]
         except torch.OutOfMemoryError as error:
             raise UdbmError(
                 f"The {model.stage} stage ran out of memory. Lower batch_size_per_gpu or gt_size, set "
                 "train.activation_checkpointing, or free the GPU."
             ) from error
     free_disk = shutil.disk_usage(next(parent for parent in folder.parents if parent.exists())).free
-    return Plan(options, model.device, model.dtype, model.batches, loading, stages, folder, free_disk)
+    return Plan(options, model.device, model.dtype, stages, folder, free_disk)
 
 
 def _model(options: Any, scratch: Path, on_cpu: bool = False) -> Any:
@@ -151,19 +153,23 @@ def _first(batch: dict[str, Any], count: int) -> dict[str, Any]:
 
 
 def _plan_stage(
-    model: Any, exact: Any, span: Span, batches: Iterator[dict[str, Any]], sets: dict[str, Any], scratch: Path
+    model: Any, exact: Any, phase: Batches, loader: TrainLoader, sets: dict[str, Any], scratch: Path
 ) -> StagePlan:
+    span = Span(next(stage for stage, _, end in model.spans if phase.end <= end), phase.start, phase.end)
+    batches = loader.batches_of(cycle(range(phase.start + 1, phase.end + 1)))
+    loading = _loading_seconds(batches, model.options.train_set.num_worker_per_gpu)
+
     def step(batch: dict[str, Any]) -> None:
         model.progress.iteration = model.iteration = min(max(model.iteration, span.start), span.end - 1)
         model.update_learning_rate(model.iteration + 1)
         model.feed_data(batch)
         model.optimize_parameters(model.iteration)
 
-    device, share, batch = model.device, len(model.batches.slots), next(batches)
+    device, share, batch = model.device, len(phase.slots), next(batches)
     errors = _errors(model, exact, span, _first(batch, 1))
     step(_first(batch, 1))  # which makes the optimiser's state
     largest = _largest_part(model, batch)
-    part = max(1, min(model.options.train_set.batch_size_per_gpu, share, largest))
+    part = max(1, min(phase.part, share, largest))
     model.keeper.health.record = {}  # it takes its samples from the next batch, as from a run's first
     times = [seconds(partial(step, _first(batch, part)), device)]
     reset_peak(device)  # cuDNN has searched for its algorithms
@@ -178,7 +184,7 @@ def _plan_stage(
     model.keeper.health.record = {}  # a few steps say nothing about the run's health
     write_checkpoint(scratch / "weights.pth", *model.checkpoint_contents())
     sizes = ((scratch / name).stat().st_size for name in ("weights.pth", "state"))
-    return StagePlan(span, whole, peak, part, largest, *errors, validation, *sizes)
+    return StagePlan(span, phase, whole, loading, peak, part, largest, *errors, validation, *sizes)
 
 
 def _errors(model: Any, exact: Any, span: Span, batch: dict[str, Any]) -> tuple[float, float]:
@@ -194,6 +200,7 @@ def _errors(model: Any, exact: Any, span: Span, batch: dict[str, Any]) -> tuple[
         with rehearsing(each):
             outcomes.append(rehearse(each, each.batch_parts()))
     exact.optimizers.clear()
+    exact.entered = None
     (loss, gradient), (true_loss, true_gradient) = (
         (outcome.loss.cpu(), torch.cat([part.flatten().cpu() for part in outcome.gradients])) for outcome in outcomes
     )

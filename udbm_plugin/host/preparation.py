@@ -17,7 +17,8 @@ from udbm_plugin import distributed, locks
 from udbm_plugin.config.loading import load_options
 from udbm_plugin.config.opt import count_gpus, make_opt, run_folder
 from udbm_plugin.config.schema import Options
-from udbm_plugin.data.loader import Batches, TrainLoader
+from udbm_plugin.data.batches import Batches
+from udbm_plugin.data.loader import TrainLoader
 from udbm_plugin.files import archive
 from udbm_plugin.host import folders, history, inputs, messages
 from udbm_plugin.host.idle_keys import idle_keys
@@ -78,7 +79,7 @@ class Run:
                 self.trains = self.start < int(self.opt["train"]["total_iter"])
                 distributed.on_first_rank(self._trace_history)
             self.sets = inputs.scored_sets(self.opt)
-            for line in idle_keys(self.opt, self.model):
+            for line in [*self.opt["notes"], *idle_keys(self.opt, self.model)]:
                 logger.warning(line)
         runs, home = self.folder.root.parent, _home(root)
         self.board_folder = (home if runs == home / "experiments" else runs) / "tb_logger" / self.opt["name"]
@@ -109,11 +110,11 @@ class Run:
         opt = self.opt
         if self.model is None:
             devices = opt["world_size"] if opt["dist"] else max(opt["num_gpu"], 1)
-            batches = Batches(opt.section.train_set.batch_size_per_gpu * devices, opt["rank"], opt["world_size"])
+            data = opt.section.train_set
+            phases = [Batches(data.batch_size_per_gpu * devices, opt["rank"], opt["world_size"], data.gt_size)]
         else:
-            batches = self.model.batches
-        iterations = range(self.start + 1, int(opt["train"]["total_iter"]) + 1)
-        return inputs.train_loader(opt, batches, iterations, channels_last=self.model is not None)
+            phases = self.model.phases
+        return inputs.train_loader(opt, phases, range(self.start + 1, int(opt["train"]["total_iter"]) + 1))
 
     def _make_folders(self, options_file: Path) -> None:
         if self.resumed is not None and self.resumed.folder.is_same(self.folder):

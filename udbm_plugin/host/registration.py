@@ -6,7 +6,7 @@ from udbm_plugin.evaluation.scorer import METRICS
 from udbm_plugin.host.patches import open_registry, wrap_parse_options
 from udbm_plugin.models.relaxed_bridge_model import RelaxedBridgeModel
 from udbm_plugin.models.restoration_model import RestorationModel
-from udbm_plugin.training.losses import PSNRLoss
+from udbm_plugin.training.losses import FFTLoss, PSNRLoss
 
 
 def register() -> None:
@@ -14,7 +14,7 @@ def register() -> None:
 
     open_registry(registry.ARCH_REGISTRY, *ARCHS.values())
     open_registry(registry.DATASET_REGISTRY, AiODataset)
-    open_registry(registry.LOSS_REGISTRY, PSNRLoss)
+    open_registry(registry.LOSS_REGISTRY, FFTLoss, PSNRLoss)
     open_registry(registry.METRIC_REGISTRY, *METRICS)
     open_registry(registry.MODEL_REGISTRY, RestorationModel, RelaxedBridgeModel)
     wrap_parse_options()

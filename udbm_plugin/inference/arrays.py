@@ -1,6 +1,6 @@
 """NumPy arrays and PIL images on their way to a tensor and back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,11 +18,14 @@ class Converted(NamedTuple):
     """Gives such a tensor the image's own form again."""
     visible: Tensor | None
     """Where the alpha is not zero, if there is one."""
+    white_level: int | None
+    """Of a 16-bit image that is taken to fill part of the range."""
 
 
-def as_tensor(image: Any) -> Converted:
+def as_tensor(image: Any, white_level: int | None = None, known: Sequence[int] = ()) -> Converted:
+    """A 16-bit image's white is at `white_level`, or by default at the lowest `known` level that holds it."""
     if isinstance(image, np.ndarray):
-        return _array_as_tensor(image)
+        return _array_as_tensor(image, white_level, known)
     from PIL import Image
 
     from udbm_plugin.data.photos import from_pil, to_pil
@@ -30,11 +33,11 @@ def as_tensor(image: Any) -> Converted:
     if not isinstance(image, Image.Image):
         raise UdbmError(f"Give a tensor, a NumPy array or a PIL image, not a {type(image).__name__}. Open files first.")
     photo = from_pil(image)
-    array = _array_as_tensor(photo.pixels)
+    array = _array_as_tensor(photo.pixels, white_level, known)
     return array._replace(back=lambda result: to_pil(replace(photo, pixels=array.back(result))))
 
 
-def _array_as_tensor(array: np.ndarray) -> Converted:
+def _array_as_tensor(array: np.ndarray, white_level: int | None, known: Sequence[int]) -> Converted:
     whole = array.dtype.kind == "u" and array.dtype.itemsize <= 2
     if array.ndim not in (2, 3) or not array.size or array.shape[2:] > (4,) or not (whole or array.dtype.kind == "f"):
         raise UdbmError(
@@ -43,6 +46,12 @@ def _array_as_tensor(array: np.ndarray) -> Converted:
         )
     pixels = np.atleast_3d(array)
     colours, top = 3 if pixels.shape[2] > 2 else 1, np.iinfo(array.dtype).max if whole else 1
+    if top == 65535 and (white_level or known):
+        from udbm_plugin.data.depth import fit_white
+
+        peak = int(pixels[..., :colours].max())
+        if peak > (top := white_level or fit_white(peak, known)):
+            raise UdbmError(f"It goes up to {peak:,}, above the white level of {top:,}. Raise that, or leave it out.")
     tensor = torch.from_numpy(pixels[..., :colours].astype(np.float32, order="C")).div_(top).permute(2, 0, 1)
 
     def back(result: Tensor) -> np.ndarray:
@@ -52,4 +61,6 @@ def _array_as_tensor(array: np.ndarray) -> Converted:
         return restored.reshape(array.shape)
 
     visible = torch.from_numpy(pixels[..., -1] > 0) if pixels.shape[2] > colours else None
-    return Converted(tensor.expand(3, -1, -1), back, visible)
+    return Converted(
+        tensor.expand(3, -1, -1), back, visible, top if whole and top < np.iinfo(array.dtype).max else None
+    )

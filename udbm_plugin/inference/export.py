@@ -1,7 +1,6 @@
 """Exporting a model. A file is checked against the model before it gets its name."""
 
 import tempfile
-import warnings
 from pathlib import Path
 
 import torch
@@ -12,6 +11,7 @@ from udbm_plugin.files import write_bytes
 from udbm_plugin.inference.restorer import Restorer
 from udbm_plugin.networks.building import call
 from udbm_plugin.networks.checkpoint import SPEC_KEY, read_checkpoint, weights_of, write_checkpoint
+from udbm_plugin.networks.fusion import quietly
 from udbm_plugin.networks.pipeline import Pipeline, to_signed, to_unit
 
 TOLERANCE = 1e-3  # a quarter of an 8-bit level
@@ -34,7 +34,7 @@ def export(pipeline: Pipeline, path: Path) -> float:
     if suffix not in (".safetensors", ".pth", ".onnx"):
         raise UdbmError(f"The name of {path} chooses the format, so it must end in .safetensors, .pth or .onnx.")
     generator = torch.Generator().manual_seed(0)
-    image, noise = torch.rand(1, 3, 75, 101, generator=generator), torch.randn(1, 3, 75, 101, generator=generator)
+    image, noise = torch.rand(3, 3, 75, 101, generator=generator), torch.randn(3, 3, 75, 101, generator=generator)
 
     def run(model: Pipeline) -> Tensor:
         return Restorer(model, "cpu", "fp32")(image, noise=noise, equalize=False)
@@ -55,29 +55,29 @@ def export(pipeline: Pipeline, path: Path) -> float:
 
 
 def _export_onnx(pipeline: Pipeline, path: Path, check: dict[str, Tensor]) -> Tensor:
-    """Write the graph, and return what onnxruntime makes of `check`, which has another size than the traced input."""
+    """Write the graph, and return what onnxruntime makes of `check`, which has another shape than the traced input."""
     if pipeline.spec.uncertainty == "bayescap":
         raise UdbmError("BayesCap needs the gamma function, which ONNX lacks. Export safetensors.")
     try:
         import onnx
         import onnxruntime
+        import onnxscript  # noqa: F401
     except ImportError as error:
-        raise UdbmError("ONNX export needs two more packages. Run `pip install onnx onnxruntime`.") from error
-    sides = {2: "height", 3: "width"}
-    example = tuple(torch.rand(1, 3, 90, 140) for _ in check)
+        raise UdbmError("ONNX export needs more packages. Run `pip install onnx onnxruntime onnxscript`.") from error
+    sides = {0: "batch", 2: "height", 3: "width"}
+    example = tuple(torch.rand(2, 3, 90, 140) for _ in check)
     try:
-        with warnings.catch_warnings(), torch.no_grad():
-            warnings.simplefilter("ignore")
-            # The tracing exporter takes seconds. The newer one spends minutes reasoning about the padded sizes.
+        with quietly("torch.onnx", "torch.export", "onnxscript"), torch.no_grad():
             torch.onnx.export(
                 OneStep(pipeline).eval(),
                 example,
                 path,
                 input_names=list(check),
                 output_names=["restored"],
-                dynamic_axes=dict.fromkeys([*check, "restored"], sides),
+                dynamic_shapes=(sides, sides),
                 opset_version=18,
-                dynamo=False,
+                external_data=False,
+                verbose=False,
             )
         model = onnx.load(path)
         onnx.helper.set_model_props(model, {SPEC_KEY: pipeline.spec.to_json()})

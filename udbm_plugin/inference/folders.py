@@ -6,28 +6,30 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from udbm_plugin.data.equalize import Verdict
 from udbm_plugin.data.images import SUFFIXES, list_images
 from udbm_plugin.data.parallel import helpers, in_order
-from udbm_plugin.data.photos import Photo, encode_photo, read_photo
+from udbm_plugin.data.photo_writing import SUFFIX, encode_photo, other_format
+from udbm_plugin.data.photos import RAW_SUFFIXES, Photo, read_photo
 from udbm_plugin.errors import UdbmError, some
 from udbm_plugin.inference.restorer import Restoration, Restorer, Settings
 from udbm_plugin.inference.results import Origin, Results, digest
 from udbm_plugin.memory import free_memory
 
 # Photos that we cannot read. They are reported, where other clutter is passed over.
-_UNSUPPORTED = (".gif", ".heic", ".heif", ".avif", ".jxl")
+_UNSUPPORTED = (".gif", ".jxl")
+_VIDEOS_AND_RAW = (".3gp", ".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".mts", ".webm", *RAW_SUFFIXES)
 
-Extra = Callable[[np.ndarray, Restoration], np.ndarray]
-"""Draws a further picture from a photo's pixels and its restoration."""
+Extra = Callable[[Photo, Restoration], Photo]
+"""Draws a further picture from a photo and its restoration."""
 
 
 @dataclass(frozen=True)
 class Job:
     source: Path
     result: Path
+    format: str | None = None
+    """The result's, if that is not the photo's own."""
     problem: str | None = None
 
     def extra(self, name: str) -> Path:
@@ -39,14 +41,25 @@ class Outcome(NamedTuple):
     error: str | None = None
     skipped: bool = False
     verdict: Verdict | None = None
+    dropped: tuple[str, ...] = ()
 
 
-def _photos_in(folder: Path, output: Path) -> tuple[list[str], int]:
-    """The names of the inputs, and how many earlier results are passed over.
+class Plan(NamedTuple):
+    jobs: list[Job]
+    earlier: int
+    """How many earlier results are among the inputs, and are passed over."""
+    others: list[str]
+    """The videos and raw files, likewise."""
+
+
+def _photos_in(folder: Path, output: Path) -> tuple[list[str], int, list[str]]:
+    """The names of the inputs, how many earlier results are passed over, and the videos and raw files.
 
     A folder of nothing but results is taken as it is, since the user must mean those.
     """
-    names, results = list_images(folder, SUFFIXES + _UNSUPPORTED, tolerant=True), Results()
+    files, results = list_images(folder, SUFFIXES + _UNSUPPORTED + _VIDEOS_AND_RAW, tolerant=True), Results()
+    others = [str(folder / name) for name in files if name.lower().endswith(_VIDEOS_AND_RAW)]
+    names = [name for name in files if not name.lower().endswith(_VIDEOS_AND_RAW)]
     inputs = [name for name in names if not results.origins(folder / name)] or names
     top, inner = (Path(os.path.realpath(path)) for path in (folder, output))
     if top in inner.parents:
@@ -54,24 +67,20 @@ def _photos_in(folder: Path, output: Path) -> tuple[list[str], int]:
         if own := [name for name in inputs if name.startswith(inside) and not results.lists(folder / name)]:
             raise UdbmError(f"{output} holds photos that are inputs too: {some(own, 3)}. Choose another output folder.")
         inputs = [name for name in inputs if not name.startswith(inside)]
-    return inputs, len(names) - len(inputs)
+    return inputs, len(names) - len(inputs), others
 
 
-def plan(
-    inputs: Sequence[Path], output: Path, as_png: bool = False, extras: Sequence[str] = ()
-) -> tuple[list[Job], int]:
-    """One folder's content is mirrored into `output`. With several inputs, each keeps its name there.
-
-    Also returns how many earlier results are among the inputs, and are passed over.
-    """
+def plan(inputs: Sequence[Path], output: Path, as_png: bool = False, extras: Sequence[str] = ()) -> Plan:
+    """One folder's content is mirrored into `output`. With several inputs, each keeps its name there."""
     if os.path.exists(output) and not output.is_dir():
         raise UdbmError(f"{output} is a file. Give a folder for the results.")
     found: dict[str, Path] = {}
-    passed_over = 0
+    passed_over, others = 0, list[str]()
     for given in inputs:
         if os.path.isdir(given):
             prefix = f"{Path(os.path.abspath(given)).name}/" if len(inputs) > 1 else ""
-            names, earlier = _photos_in(given, output)
+            names, earlier, videos = _photos_in(given, output)
+            others += videos
             entries, passed_over = {prefix + name: given / name for name in names}, passed_over + earlier
         elif os.path.lexists(given):
             entries = {given.name: given}
@@ -83,10 +92,16 @@ def plan(
                     f"{found[name]} and {source} would both become {output / name}. Give their folders instead."
                 )
     if not found:
-        raise UdbmError(f"There are no JPEG, PNG, TIFF, WebP or BMP files in {', '.join(map(str, inputs))}.")
+        only = f" Videos and raw files cannot be restored: {some(others)}." * bool(others)
+        raise UdbmError(
+            f"There are no JPEG, PNG, TIFF, WebP, BMP, HEIC or AVIF files in {some([*map(str, inputs)])}.{only}"
+        )
     sources, taken, jobs = set(map(os.path.realpath, found.values())), set[Path](), []
     for name, source in found.items():
-        job = Job(source, output / (name + ".png" * (as_png and not name.lower().endswith(".png"))))
+        kind = "PNG" if as_png else other_format(source) if os.path.isfile(source) else None
+        job = Job(
+            source, output / (name if not kind or name.lower().endswith(SUFFIX[kind]) else name + SUFFIX[kind]), kind
+        )
         for path in (job.result, *map(job.extra, extras)):
             if os.path.realpath(path) in sources:
                 job = replace(job, problem=f"A result would overwrite the input {path}. Choose another output folder.")
@@ -96,7 +111,7 @@ def plan(
         jobs.append(job)
     if all(job.problem for job in jobs):
         raise UdbmError(jobs[0].problem)
-    return jobs, passed_over
+    return Plan(jobs, passed_over, others)
 
 
 class _Work(NamedTuple):
@@ -129,7 +144,6 @@ def restore_files(
     settings: Settings,
     extras: dict[str, Extra],
     every_extra: Sequence[str],
-    as_png: bool = False,
     overwrite: bool = False,
     progress: Callable[[float], None] | None = None,
 ) -> Iterator[Outcome]:
@@ -138,7 +152,7 @@ def restore_files(
     Threads read and write while the network runs.
     """
     free, results = free_memory(restorer.device), Results()  # now, as the reader runs beside another photo
-    common = {"model": model, "settings": digest(repr((settings, restorer.dtype)).encode())}
+    common = {"model": model, "settings": digest(f"({settings.identity()}, {restorer.dtype})".encode())}
 
     def admit(height: int, width: int) -> None:
         restorer.runner.require_room(height, width, settings.steps, settings.tlc, free)
@@ -153,8 +167,8 @@ def restore_files(
     def restore(work: _Work) -> _Work:
         job, photo = work.job, work.photo
         done = restorer.restore(photo.pixels, progress=progress, **asdict(settings))
-        files = {job.result: replace(photo, pixels=done.image, format="PNG" if as_png else photo.format)}
-        files |= {job.extra(name): Photo(draw(photo.pixels, done)) for name, draw in extras.items()}
+        files = {job.result: replace(photo, pixels=done.image, format=job.format or photo.format)}
+        files |= {job.extra(name): draw(photo, done) for name, draw in extras.items()}
         return work._replace(files=files, verdict=done.verdicts[0])
 
     def write(work: _Work) -> Outcome:
@@ -164,7 +178,7 @@ def restore_files(
         for path in map(work.job.extra, every_extra if overwrite else ()):
             if (origins := results.origins(path)) and work.origin not in origins:  # of the result that was replaced
                 path.unlink()
-        return Outcome(work.job, verdict=work.verdict)
+        return Outcome(work.job, verdict=work.verdict, dropped=work.photo.dropped)
 
     loaded = in_order(_guarded(read), jobs, helpers(restorer.device.type, 1))
     return in_order(_guarded(write), map(_guarded(restore), loaded), helpers(restorer.device.type, 4))

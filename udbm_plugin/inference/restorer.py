@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
@@ -14,7 +14,9 @@ from torch import Tensor
 from udbm_plugin.bridge.algorithms import require_sampling
 from udbm_plugin.data import equalize as low_light
 from udbm_plugin.errors import UdbmError
+from udbm_plugin.files import SHIPPED
 from udbm_plugin.hardware import Precision, choose_device, choose_dtype
+from udbm_plugin.inference.ensemble import self_ensemble
 from udbm_plugin.inference.runner import WHOLE_PIXELS, Runner
 from udbm_plugin.networks.checkpoint import Checkpoint, read_checkpoint
 from udbm_plugin.networks.pipeline import Pipeline, to_signed, to_unit
@@ -43,13 +45,25 @@ class Settings:
     """Pool over windows of one and a half training crops instead of the whole image."""
     tile: bool = True
     """Let archs other than UDBM and NAFNet run in blended tiles above one megapixel."""
+    ensemble: bool = field(default=False, repr=False)
+    """Average the results of the image's eight flips and turns."""
+    white_level: int | None = field(default=None, repr=False)
+    """The value that is white in a 16-bit image. None follows the model's training data, or else takes 65535."""
+
+    def identity(self) -> str:
+        """Results record this, so a setting that is added later appears only where it is used."""
+        return repr(self) + "".join(
+            f", {key}={vars(self)[key]}" for key in ("ensemble", "white_level") if vars(self)[key]
+        )
 
     def __post_init__(self) -> None:
         require_sampling(self.steps, self.eta)
         checks = {
             "seed must be a whole number from 0 to 2**63 - 1": isinstance(self.seed, int) and 0 <= self.seed < 2**63,
             "strength must be 0 or more": 0 <= self.strength < float("inf"),
-            "tlc and tile must be True or False": {self.tlc, self.tile} <= {True, False},
+            "tlc, tile and ensemble must be True or False": {self.tlc, self.tile, self.ensemble} <= {True, False},
+            "white_level must be a whole number from 1 to 65535": self.white_level is None
+            or self.white_level in range(1, 65536),
             "equalize must be True, False or None": self.equalize in (True, False, None),
         }
         if problems := [message for message, passed in checks.items() if not passed]:
@@ -65,6 +79,8 @@ class Restoration(Generic[ImageT]):
     """For each image, whether it was equalised first."""
     verdicts: tuple[low_light.Verdict | None, ...] = ()
     """For each image, why or why not. None where there was no choice to make."""
+    white_level: int | None = None
+    """Of a 16-bit image that was taken to fill part of the range, as its result does."""
 
 
 class Restorer:
@@ -87,12 +103,12 @@ class Restorer:
     @classmethod
     def load(
         cls,
-        path: str | Path,
+        path: str | Path = SHIPPED,
         device: str | torch.device = "auto",
         precision: Precision = "auto",
         cuda_graphs: bool = False,
     ) -> Restorer:
-        """Load a checkpoint of ours, with its EMA weights, or an official one of NAFNet or Restormer."""
+        """Load the shipped model, a checkpoint of ours with its EMA weights, or NAFNet's or Restormer's own."""
         return cls.of(read_checkpoint(path), device, precision, cuda_graphs)
 
     @classmethod
@@ -141,13 +157,13 @@ class Restorer:
             return self._restore_batch(image, noise, progress, chosen)
         from udbm_plugin.inference.arrays import as_tensor
 
-        (tensor, back, visible), verdict = as_tensor(image), None
+        (tensor, back, visible, white), verdict = as_tensor(image, chosen.white_level, self.spec.white_levels), None
         if visible is not None and chosen.equalize is None:  # a cut-out's hidden pixels are often black
             verdict = self.judge(tensor if visible.all() else tensor[:, visible, None])
             chosen = replace(chosen, equalize=verdict == "underexposed")
         result = self._restore_batch(tensor, noise, progress, chosen)
         verdicts = (verdict,) if verdict else result.verdicts
-        return Restoration(cast(ImageT, back(result.image)), result.uncertainty, result.equalized, verdicts)
+        return Restoration(cast(ImageT, back(result.image)), result.uncertainty, result.equalized, verdicts, white)
 
     def _restore_batch(
         self, images: Tensor, noise: Tensor | None, progress: Callable[[float], None] | None, settings: Settings
@@ -156,17 +172,21 @@ class Restorer:
         self.runner.require_room(images.shape[-2], images.shape[-1], settings.steps, settings.tlc)
         batch = images.detach().reshape(-1, 1, *images.shape[-3:])
         noises = [None] * len(batch) if noise is None else list(noise.reshape(batch.shape))
-        passes = len(batch) * self.pipeline.passes(settings.steps)
+        passes = len(batch) * self.pipeline.passes(settings.steps) * (8 if settings.ensemble else 1)
         adjust = None if settings.strength == 1 else lambda u: settings.strength * u
         restored, maps, equalized, verdicts = [], [], [], []
         with self.runner.session(settings.tlc, settings.tile, lambda done: progress and progress(done / passes)) as run:
+
+            def restore(lq: Tensor, first: Tensor | None) -> tuple[Tensor, Tensor]:
+                draw = self.noise_source(lq, settings.seed, first)
+                return self.pipeline.restore(run, lq, draw, settings.steps, settings.eta, adjust)
+
             for image, first in zip(batch, noises, strict=True):
                 image = image.to(self.device, torch.float32, memory_format=torch.channels_last)
                 verdicts.append(self.judge(image[0]) if settings.equalize is None else None)
                 equalized.append(settings.equalize or verdicts[-1] == "underexposed")
                 lq = to_signed(low_light.equalize(image[0])[None] if equalized[-1] else image)
-                draw = self.noise_source(lq, settings.seed, first)
-                hq, u = self.pipeline.restore(run, lq, draw, settings.steps, settings.eta, adjust)
+                hq, u = self_ensemble(restore, lq, first) if settings.ensemble else restore(lq, first)
                 if not hq.sum().isfinite():
                     raise UdbmError("The model gave NaN. Its weights are damaged or have diverged: use other weights.")
                 restored.append(to_unit(hq))

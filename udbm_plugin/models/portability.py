@@ -10,6 +10,7 @@ import torch
 from udbm_plugin.config.schema import MODELS
 from udbm_plugin.evaluation.validator import visuals_of
 from udbm_plugin.inference.restorer import Restorer
+from udbm_plugin.networks.building import pad_to_multiple
 from udbm_plugin.networks.pipeline import build_pipeline
 from udbm_plugin.networks.spec import ModelSpec
 
@@ -36,7 +37,9 @@ def _disagreement(model: Any, spec: ModelSpec) -> str | None:
         rebuilt = build_pipeline(spec)
         rebuilt.load_state_dict(model.averaged_pipeline().state_dict())
         restorer = Restorer(rebuilt, model.device, val.precision)
-        alone = restorer(item["lq"].cpu(), equalize=False, tile=False, **val.sampling)
+        lq = item["lq"].cpu()
+        alone = restorer(pad_to_multiple(lq[None], val.window_size), equalize=False, tile=False, **val.sampling)
+        alone = alone[0, :, : lq.shape[1], : lq.shape[2]]
         difference = float((visuals_of(trial, item)["result"][0] - alone).abs().max())
     except Exception as error:
         return f"validating a training sample fails with {error!r}"

@@ -1,5 +1,6 @@
 """`RestorationModel`"""
 
+import logging
 from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import cached_property, partial
@@ -19,12 +20,14 @@ from udbm_plugin.inference.restorer import Restorer
 from udbm_plugin.memory import reset_peak
 from udbm_plugin.models import portability
 from udbm_plugin.models.staged_model import StagedModel
-from udbm_plugin.networks.building import call
+from udbm_plugin.networks.building import call, pad_to_multiple
 from udbm_plugin.networks.pipeline import to_signed, to_unit
 from udbm_plugin.networks.spec import ModelSpec
 from udbm_plugin.training.accumulation import Accumulation
 from udbm_plugin.training.forecast import relative_paces
 from udbm_plugin.training.losses import Losses
+
+logger = logging.getLogger("basicsr")
 
 
 class RestorationModel(StagedModel):
@@ -56,6 +59,10 @@ class RestorationModel(StagedModel):
             raise UdbmError("With path.resume_state, give that file's content to resume_training before any step.")
         if span != self.entered:
             self.enter_stage(span)
+        if current_iter > self.batches.end:
+            self.enter_phase(current_iter)
+        if self.options.train.phases and current_iter == (batches := self.batches).start + 1:
+            logger.info(f"Iterations {current_iter:,} to {batches.end:,}: {batches.size} crops of {batches.crop}².")
         self.iteration = current_iter
         self.optimization.set_rate(current_iter - span.start)
         self.seed_generators()
@@ -113,12 +120,12 @@ class RestorationModel(StagedModel):
         self.__dict__.pop("restorer", None)
 
     def _hold_trials(self) -> None:
-        """Before a stage's first step. They count towards neither its pace nor its peak memory."""
+        """Before a phase's first step. They count towards neither its pace nor its peak memory."""
         # The loader's pinning thread has made 1 the default for new threads, such as the one for a GPU's backward pass.
         torch.set_num_threads(torch.get_num_threads())
         with self.progress.paused():
             self.paces = relative_paces(self) if self.forecasts else {}
-            self.compiling.settle(self, self.span.end - self.iteration + 1)
+            self.compiling.settle(self, self.batches.end - self.iteration + 1)
         reset_peak(self.device)
 
     def _require_pairs(self) -> None:
@@ -134,7 +141,7 @@ class RestorationModel(StagedModel):
         self.output = torch.cat(outputs)
 
     def batch_parts(self) -> list[slice]:
-        size = self.options.train_set.batch_size_per_gpu
+        size = self.batches.part
         return [slice(first, first + size) for first in range(0, len(self.lq), size)]
 
     def backward_over(self, parts: list[slice], accumulation: Accumulation) -> Iterator[tuple[slice, Losses]]:
@@ -165,9 +172,11 @@ class RestorationModel(StagedModel):
         return SizeCompiling(self.restorer, self.options.val.compile)
 
     def test(self) -> None:
-        restore = partial(self.restorer.restore, self.lq, equalize=False, tile=False, **self.options.val.sampling)
-        done = self._sizes.run(restore, self.lq.shape, self.validator.left) if self.validator.strict else restore()
-        self.output, self.uncertainty = done.image, done.uncertainty
+        val, (height, width) = self.options.val, self.lq.shape[2:]
+        lq = pad_to_multiple(self.lq, val.window_size)
+        restore = partial(self.restorer.restore, lq, equalize=False, tile=False, **val.sampling)
+        done = self._sizes.run(restore, lq.shape, self.validator.left) if self.validator.strict else restore()
+        self.output, self.uncertainty = (maps[..., :height, :width] for maps in (done.image, done.uncertainty))
 
     def get_current_visuals(self) -> dict[str, Tensor]:
         names = {"lq": "lq", "result": "output", "gt": "gt", "uncertainty": "uncertainty"}

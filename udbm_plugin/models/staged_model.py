@@ -13,7 +13,7 @@ from udbm_plugin import distributed
 from udbm_plugin.archs.layers import Recomputable
 from udbm_plugin.config import schema
 from udbm_plugin.config.opt import checked_opt
-from udbm_plugin.data.loader import Batches
+from udbm_plugin.data.batches import phase_at
 from udbm_plugin.data.randomness import seed_for, seed_global_generators
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.evaluation import summaries
@@ -34,6 +34,7 @@ from udbm_plugin.training.keeper import Keeper
 from udbm_plugin.training.losses import Criteria
 from udbm_plugin.training.optimization import Optimization, build_optimizers, require_trainable
 from udbm_plugin.training.parts import Parts
+from udbm_plugin.training.phases import plan_phases
 from udbm_plugin.training.progress import Progress, Span
 from udbm_plugin.training.rates import LearningRate
 
@@ -122,9 +123,9 @@ class StagedModel(BaseModel):
         """Optimisers wait for the first step, so that they see what a subclass's `__init__` did."""
         train, data, ranks = self.options.train, self.options.train_set, distributed.world_size()
         self.dtype = choose_dtype(train.precision, self.device, self.pipeline.is_ours)
-        self.batches = Batches(train.global_batch or data.batch_size_per_gpu * ranks, distributed.rank(), ranks)
         self.criteria, self.parts = Criteria(train, self.device), Parts(self.pipeline.stored, train.parts)
         self.spans = self.plan_stages()
+        self.phases = plan_phases(train, data, self.spans, distributed.rank(), ranks)
         self.progress = Progress(data.task_names, train.max_skipped, self.device)
         self.span = next((span for span in self.spans if self.iteration < span.end), self.spans[-1])
         self.rates = {
@@ -140,7 +141,7 @@ class StagedModel(BaseModel):
                 block.recompute = train.activation_checkpointing
         self._stored_names = self.pipeline.state_dict().keys()
         self.entered: Span | None = None
-        self.compiling = Compiling(train.compile, self.device, self.span.end)
+        self.enter_phase(self.iteration + 1)
         self.keeper = Keeper(self.folder, self.resumed, self.options.logger.keep_checkpoints)
         self.log_dict: dict[str, float] = {}
         self.paces: dict[Stage, float] = {}
@@ -163,11 +164,16 @@ class StagedModel(BaseModel):
         self.accumulation = Accumulation(self.network, self.optimization.weights, self.options.find_unused_parameters)
         if self.network is self.net_g and train.ema_decay > 0:
             self.ema = MovingAverage(self.network, train.ema_decay, train.ema_warmup, owner=self)
-        self.compiling = Compiling(train.compile, self.device, span.end)
+        self.enter_phase(min(max(self.iteration, span.start + 1), span.end))
         self.keeper.best, self.keeper.health.record = None, {}
         self.log_dict.clear()
         self.progress.start_stage()
         logger.info(f"Stage: {span.stage}, iterations {span.start + 1:,} to {span.end:,}.")
+
+    def enter_phase(self, iteration: int) -> None:
+        """Take that iteration's batch size and crop. Compiled code is for one shape, so that choice is made anew."""
+        self.batches = phase_at(self.phases, iteration)
+        self.compiling = Compiling(self.options.train.compile, self.device, self.batches.end)
 
     def setup_optimizers(self) -> None:
         """Fill `optimizers` for `network`, the one that this stage trains. They are stepped, saved and resumed."""
@@ -222,7 +228,7 @@ class StagedModel(BaseModel):
     def resume_training(self, resume_state: dict[str, Any]) -> None:
         """Go on from `path.resume_state`, whose weights the constructor has loaded. It may be called again."""
         state = states.upgraded(resume_state)
-        span = states.span_to_resume(state, self.iteration, self.spans, self.batches.size)
+        span = states.span_to_resume(state, self.iteration, self.spans, phase_at(self.phases, self.iteration).size)
         if span != self.entered:
             if self.resumed is not None and type(self).__init__ is not StagedModel.__init__:  # it may swap layers
                 read_checkpoint(self.resumed.weights, "params").load_into(self.pipeline.stored)

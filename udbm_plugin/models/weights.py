@@ -1,13 +1,14 @@
 """From options and weight files to the networks that a model starts with."""
 
 import json
+import logging
 from collections.abc import Container
 
 from udbm_plugin.config.description import describe_model
 from udbm_plugin.config.schema import Options
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.networks.building import network_settings
-from udbm_plugin.networks.checkpoint import Checkpoint, read_checkpoint
+from udbm_plugin.networks.checkpoint import TLC_ADVICE, Checkpoint, read_checkpoint
 from udbm_plugin.networks.pipeline import Pipeline, build_pipeline
 
 
@@ -49,6 +50,8 @@ def checkpoint_to_score(options: Options, models: Container[str]) -> Checkpoint:
         raise UdbmError("A checkpoint holds its own estimator. Remove path.pretrain_network_u.")
     checkpoint = read_checkpoint(options.path.pretrain_network_g, options.path.param_key_g)
     checkpoint.require_tester(models)
+    if checkpoint.wants_tlc and not options.val.tlc and getattr(options.network_g, "type", "NAFNet") == "NAFNet":
+        logging.getLogger("basicsr").warning(f"{TLC_ADVICE} Set val.tlc: true, or use NAFNetLocal.")
     return checkpoint
 
 

@@ -99,14 +99,19 @@ def _time_arguments(network: nn.Module, time: Tensor | None) -> tuple[Tensor, ..
     return (time,) if wanted and time is not None else ()
 
 
+def pad_to_multiple(x: Tensor, multiple: int) -> Tensor:
+    """At the bottom and right, by reflection if the image is large enough."""
+    if multiple <= 1:
+        return x
+    height, width = x.shape[2:]
+    bottom, right = -height % multiple, -width % multiple
+    return F.pad(x, (0, right, 0, bottom), "reflect" if bottom < height and right < width else "replicate")
+
+
 def call(network: nn.Module, x: Tensor, time: Tensor | None, wrapper: Callable[..., Tensor] | None = None) -> Tensor:
     """The plain `Run`. `wrapper` stands in for the network once it is compiled."""
     height, width = x.shape[2:]
-    multiple: int = getattr(network, "pad_multiple", 1)
-    padded = x
-    if multiple > 1:
-        bottom, right = -height % multiple, -width % multiple
-        padded = F.pad(x, (0, right, 0, bottom), "reflect" if bottom < height and right < width else "replicate")
+    padded = pad_to_multiple(x, getattr(network, "pad_multiple", 1))
     times = (t.to(x.device) for t in _time_arguments(network, time))
     output = (network if wrapper is None else wrapper)(padded, *times)
     return output[..., :height, :width].to(x.dtype)

@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 
 from udbm_plugin.archs import NAFNet, Restormer
 from udbm_plugin.errors import UdbmError, some
-from udbm_plugin.files import atomic_write, user_path, write_bytes
+from udbm_plugin.files import atomic_write, model_path, write_bytes
 from udbm_plugin.networks.checksums import archive_is_whole, checksum
 from udbm_plugin.networks.pipeline import Pipeline, build_pipeline
 from udbm_plugin.networks.spec import ModelSpec
@@ -26,6 +26,9 @@ from udbm_plugin.networks.spec import ModelSpec
 Weights = dict[str, Tensor]
 ParamKey = Literal["params", "params_ema"]
 SPEC_KEY, SUM_KEY = "udbm", "udbm_checksum"
+TLC_ADVICE = (
+    "These look like NAFNet's official GoPro weights, whose published scores use test-time local pooling (TLC)."
+)
 
 
 class _WithoutRandomWeights(TorchFunctionMode):
@@ -49,6 +52,12 @@ class Checkpoint:
     key: str
     """Which of the file's sets of weights this is."""
     known_sum: str | None = None
+
+    @property
+    def wants_tlc(self) -> bool:
+        """Whether it has the shape of NAFNet's deblurring models, and no run of ours wrote it."""
+        network = self.spec.network_g if self.spec and self.spec.iteration is None else {}
+        return network.get("type") == "NAFNet" and list(network.get("enc_blk_nums", ())) == [1, 1, 1, 28]
 
     def identity(self) -> str:
         """Equal for equal models, wherever their files are."""
@@ -152,7 +161,7 @@ def _read_safetensors(path: Path, lazy: bool) -> tuple[Weights, dict[str, str]]:
 
 def read_checkpoint(path: str | Path, key: ParamKey | None = None, lazy: bool = False) -> Checkpoint:
     """Read `key` from a file. By default that is the EMA weights, or the only weights if it has one set."""
-    path = user_path(path)
+    path = model_path(path)
     if path.suffix.lower() == ".safetensors":
         sets: dict[str, Any] = {}
         sets["weights"], metadata = _read_safetensors(path, lazy)

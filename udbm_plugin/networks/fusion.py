@@ -8,7 +8,7 @@ import logging
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from statistics import median
@@ -104,7 +104,8 @@ class Fusion:
         with self.switched(False):
             expected = work()
         try:
-            with _quietly(), self.switched(True, compiling=True):
+            # The builder misses CUDA even when compiling for a CPU.
+            with quietly("torch.utils.cpp_extension"), self.switched(True, compiling=True):
                 compiling = seconds(work, device)
             with self.switched(True):
                 found = gap(expected, work())
@@ -124,17 +125,14 @@ class Fusion:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """The compiler's advice is not for our users."""
-    builder = logging.getLogger("torch.utils.cpp_extension")  # it misses CUDA even when compiling for a CPU
-    level = builder.level
-    builder.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        builder.setLevel(level)
+def quietly(*loggers: str) -> Iterator[None]:
+    """A compiler's advice is not for our users."""
+    with warnings.catch_warnings(), ExitStack() as stack:
+        warnings.simplefilter("ignore")
+        for logger in map(logging.getLogger, loggers):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield
 
 
 def _whole(network: nn.Module, *inputs: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from udbm_plugin import __version__
 from udbm_plugin.errors import UdbmError
 
-FORMAT = 2
+FORMAT = 3
 
 Stage = Literal["estimator", "cap", "bridge", "network"]
 Measure = Literal["residual", "heteroscedastic", "bayescap"]
@@ -33,6 +33,8 @@ class ModelSpec:
     """Of the run that saved it."""
     darkness: Sequence[float] | None = None
     """The limits under which a photo is equalised, if its training inputs called for others than the usual ones."""
+    white_levels: Sequence[int] = field(default_factory=list)
+    """Those of its 16-bit training data."""
     pipeline: str | None = None
     """A registered model whose own `Pipeline` combines the networks."""
     own_options: dict[str, Any] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""`train.compile`: whether a stage runs compiled. It is settled at the stage's first step, and alike on all ranks."""
+"""`train.compile`: whether to run compiled. It is settled at the first step of a stage or phase, for all ranks."""
 
 import logging
 from dataclasses import replace
@@ -22,16 +22,16 @@ def gradient_limit(dtype: torch.dtype, device: torch.device) -> float:
 
 
 class Compiling:
-    def __init__(self, choice: Choice, device: torch.device, stage_end: int) -> None:
+    def __init__(self, choice: Choice, device: torch.device, end: int) -> None:
         self.choice, self.fusion, self.settled = choice, Fusion(), False
         name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-        self._question = f"{choice} on {name} until {stage_end}"
+        self._question = f"{choice} on {name} until {end}"
         self.record: dict[str, bool] = {}
         """For the training state. A resumed run keeps its answer, since compiled code rounds differently."""
         self.trial: Trial | None = None
 
     def settle(self, model: Any, steps: int) -> None:
-        """`model` has been fed a batch, and has this many `steps` left in the stage."""
+        """`model` has been fed a batch, and has this many `steps` left at this shape."""
         self.settled, known = True, distributed.gather(self.record.get(self._question))[0]  # cards' names may differ
         choice = self.choice if known is None else known
         if choice is True or (choice == "auto" and steps >= FEWEST_STEPS):

@@ -1,4 +1,4 @@
-"""The losses that options name, and one that BasicSR lacks."""
+"""The losses that options name, and two that BasicSR lacks."""
 
 import inspect
 
@@ -20,14 +20,34 @@ class PSNRLoss(nn.Module):
     """NAFNet's loss: each image's mean squared error in decibels, so that easy tasks count as much as hard ones.
 
     `eps` is added to that error. A larger one keeps images that are nearly right from crowding out the others.
+    `toY` takes the error of BT.601 luma.
     """
 
-    def __init__(self, loss_weight: float = 1.0, eps: float = 1e-8) -> None:
+    def __init__(self, loss_weight: float = 1.0, reduction: str = "mean", toY: bool = False, eps: float = 1e-8) -> None:
         super().__init__()
-        self.loss_weight, self.eps = loss_weight, eps
+        if reduction != "mean":
+            raise ValueError("its reduction is always mean")
+        self.loss_weight, self.on_luma, self.eps = loss_weight, toY, eps
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
-        return self.loss_weight * 10 * ((output - target).square().mean((1, 2, 3)) + self.eps).log10().mean()
+        error = output - target
+        if self.on_luma:
+            error = (65.481 * error[:, 0] + 128.553 * error[:, 1] + 24.966 * error[:, 2]) / 255
+        return self.loss_weight * 10 * (error.square().flatten(1).mean(1) + self.eps).log10().mean()
+
+
+class FFTLoss(nn.Module):
+    """The mean size of the error's Fourier coefficients, scaled so that for white noise it is near the L1 loss.
+
+    A wrong exposure is only a few coefficients. So its error, which no network can remove, does not drown out detail.
+    """
+
+    def __init__(self, loss_weight: float = 1.0) -> None:
+        super().__init__()
+        self.loss_weight = loss_weight
+
+    def forward(self, output: Tensor, target: Tensor) -> Tensor:
+        return self.loss_weight * torch.fft.rfft2(output - target, norm="ortho").abs().mean()
 
 
 class Criterion(nn.Module):

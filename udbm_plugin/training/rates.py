@@ -2,6 +2,9 @@
 
 import math
 import warnings
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -21,16 +24,22 @@ class LearningRate:
         for key, value in self.arguments.items():
             if not all(isinstance(item, int | float) for item in (value if isinstance(value, list) else [value])):
                 raise UdbmError(f"train.scheduler.{key} must hold numbers, not {value!r}.")
-        formulas: dict[str, Any] = {"ConstantLR": self._constant, "CosineLR": self._cosine}
+        formulas: dict[str, Any] = {
+            "ConstantLR": self._constant,
+            "CosineLR": self._cosine,
+            "TrueCosineAnnealingLR": self._true_cosine,
+            "CosineAnnealingRestartCyclicLR": self._cycles,
+        }
         self.formula = formulas.get(scheduler.type)
         try:
             if self.formula is not None:
                 require_arguments(self.formula, self.arguments, ["step"])
+                self.formula(1, **self.arguments)
             else:
                 stock = getattr(lr_scheduler, scheduler.type.replace("MultiStepLR", "MultiStepRestartLR"))
                 require_arguments(stock, self.arguments, ["optimizer", "last_epoch"])
                 self.stock: Any = stock(torch.optim.SGD([torch.zeros(())], base), **self.arguments)
-        except (TypeError, AssertionError, UdbmError) as error:
+        except (TypeError, ValueError, AssertionError, UdbmError) as error:
             raise UdbmError(f"train.scheduler: correct the settings of {scheduler.type}: {error}") from error
         if sum(self.arguments.get("periods", [steps])) < steps - 1:
             raise UdbmError(f"train.scheduler: the periods end before a stage of {steps:,} iterations. Lengthen them.")
@@ -44,7 +53,27 @@ class LearningRate:
         return self.base
 
     def _cosine(self, step: int, eta_min: float = 0) -> float:
-        return eta_min + (self.base - eta_min) * (1 + math.cos(math.pi * (step - 1) / self.steps)) / 2
+        return self._true_cosine(step, self.steps, eta_min)
+
+    def _true_cosine(self, step: int, T_max: float, eta_min: float = 0) -> float:
+        if T_max <= 0:
+            raise ValueError("a period must be above 0.")
+        return eta_min + (self.base - eta_min) * (1 + math.cos(math.pi * (step - 1) / T_max)) / 2
+
+    def _cycles(
+        self,
+        step: int,
+        periods: Sequence[int],
+        restart_weights: Sequence[float] = (1,),
+        eta_mins: Sequence[float] = (0,),
+    ) -> float:
+        """As in BasicSR, a period's floor is reached one step after its end, and then the next one starts."""
+        if not len(periods) == len(restart_weights) == len(eta_mins) or min(periods) <= 0:
+            raise ValueError("give as many periods above 0 as restart_weights and eta_mins.")
+        ends = list(accumulate(periods))
+        index = bisect_left(ends, step - 1)
+        period, floor = periods[index], eta_mins[index]
+        return floor + restart_weights[index] * (self._true_cosine(step - ends[index] + period, period, floor) - floor)
 
     def _replay(self, step: int) -> float:
         with warnings.catch_warnings():

@@ -34,8 +34,10 @@ def draw_name(name: str, sometimes: Mapping[str, float], rng: Generator) -> str:
     return "_".join([name, *(other for other in sorted(sometimes) if rng.random() < sometimes[other])])
 
 
-def degrade(clean: np.ndarray, name: str, rng: Generator, sigmas: Sequence[float] = DEFAULT_SIGMAS) -> np.ndarray:
-    """Degrade a uint8 image. `noise` is Gaussian, with one of `sigmas` in 8-bit levels."""
+def degrade(
+    clean: np.ndarray, name: str, rng: Generator, sigmas: Sequence[float] = DEFAULT_SIGMAS, truncate: bool = False
+) -> np.ndarray:
+    """Degrade a uint8 or uint16 image. `noise` is Gaussian, with one of `sigmas` in 8-bit levels."""
     kinds = parse_kinds(name)
 
     def apply(effects: list[Effect], image: np.ndarray) -> np.ndarray:
@@ -44,7 +46,11 @@ def degrade(clean: np.ndarray, name: str, rng: Generator, sigmas: Sequence[float
                 image = effect(image, rng).astype(np.float32, copy=False)
         return image
 
-    image = apply(_BEFORE_NOISE, clean.astype(np.float32) / 255)
+    white = np.iinfo(clean.dtype).max
+    image = apply(_BEFORE_NOISE, clean.astype(np.float32) / white)
     if "noise" in kinds:
         image += sigmas[int(rng.integers(len(sigmas)))] / 255 * rng.standard_normal(image.shape, np.float32)
-    return quantize(apply(_AFTER_NOISE, image))
+    image = apply(_AFTER_NOISE, image)
+    if white == 255 and not truncate:
+        return quantize(image)
+    return (image.clip(0, 1) * white + (1e-3 if truncate and white == 255 else 0.5)).astype(clean.dtype)

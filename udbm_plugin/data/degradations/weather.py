@@ -44,13 +44,13 @@ def drizzle(image: np.ndarray, rng: Generator) -> np.ndarray:
 
 def shower(image: np.ndarray, rng: Generator) -> np.ndarray:
     """Distinct, bright spindles of all sizes in one wind."""
-    wind, length, width = rng.uniform(-0.6, 0.6), log_uniform(rng, 22, 70), log_uniform(rng, 1.0, 2.2)
-    cover, light = log_uniform(rng, 0.08, 0.45), np.zeros(image.shape[:2], np.float32)
+    wind, length, width = rng.uniform(-0.6, 0.6), log_uniform(rng, 26, 75), log_uniform(rng, 1.0, 2.2)
+    cover, light = log_uniform(rng, 0.07, 0.35), np.zeros(image.shape[:2], np.float32)
     for long, wide, share in ((0.25, 1, 0.15), (0.7, 0.8, 0.5), (1.3, 1.3, 0.35)):
         sizes = length * long, width * wide
         density, angle = cover * share / (sizes[0] * sizes[1]), wind + rng.normal(0, 0.025)
         light += _streaks(rng, image.shape, density, *sizes, angle, rng.uniform(0.5, 1.2))
-    return _add_light(image, light * log_uniform(rng, 0.2, 0.8), rng)
+    return _add_light(image, light * log_uniform(rng, 0.27, 0.85), rng)
 
 
 def downpour(image: np.ndarray, rng: Generator) -> np.ndarray:

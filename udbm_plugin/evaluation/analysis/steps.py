@@ -1,16 +1,16 @@
 """Scores against the number of steps (Tables 10 and 11), and the end-point alignment test (Eq. 109)."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from udbm_plugin.data.images import FULL_RANGE, to_tensor
 from udbm_plugin.data.sources import Pair
 from udbm_plugin.evaluation.analysis import Analysis, new_figure, plain, render, require_bridge
+from udbm_plugin.evaluation.scorer import Scorer
 from udbm_plugin.inference.restorer import Restorer
-
-Score = Callable[[np.ndarray, np.ndarray | None], dict[str, float]]
 
 
 def alignment(lq: np.ndarray, result: np.ndarray, target: np.ndarray) -> float:
@@ -20,16 +20,20 @@ def alignment(lq: np.ndarray, result: np.ndarray, target: np.ndarray) -> float:
 
 
 def analyze_steps(
-    restorer: Restorer, sets: Mapping[str, Iterable[Pair]], score: Score, counts: Sequence[int], **settings: Any
+    restorer: Restorer, sets: Mapping[str, Iterable[Pair]], scorer: Scorer, counts: Sequence[int], **settings: Any
 ) -> Analysis:
     require_bridge(restorer)
     rows: list[dict[str, Any]] = []
     for name, pairs in sets.items():
         found: dict[int, list[dict[str, float]]] = {steps: [] for steps in sorted(counts)}
-        for lq, gt in pairs:
+        for pair in pairs:
+            white = None if (pair.lq if pair.gt is None else pair.gt).dtype == np.uint8 else FULL_RANGE
+            lq = scorer.levels(image := to_tensor(pair.lq), white, exact=True)
+            gt = None if pair.gt is None else scorer.levels(to_tensor(pair.gt), white, exact=True)
             for steps, scores in found.items():
-                result = restorer(lq, steps=steps, equalize=False, **settings)
-                scores.append(score(result, gt) | ({} if gt is None else {"alignment": alignment(lq, result, gt)}))
+                result = scorer.levels(restorer(image, steps=steps, equalize=False, **settings), white)
+                more = {} if gt is None else {"alignment": alignment(lq, result, gt)}
+                scores.append(scorer(result, gt, None) | more)
         for steps, scores in found.items():
             rows.append({"set": name, "steps": steps, **{key: fmean(s[key] for s in scores) for key in scores[0]}})
     metrics = list(dict.fromkeys(key for row in rows for key in row))[2:]
