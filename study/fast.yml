@@ -3,7 +3,6 @@ name: fast
 datasets:
   train:
     tasks:
-      low_light: {whole_image: true}
       clean: {ratio: 2, dataroot_gt: train/clean, degrade: clean}
 
 train: {precision: auto}

@@ -1,7 +1,7 @@
 # The paper's recipe, scaled down to a CPU.
 base: parts/recipe.yml
 name: published
-data_root: datasets/study/final
+data_root: datasets/study
 
 network_u: {type: UncertaintyArch, width: 8, depth: 1}
 network_g: {type: UDBMArch, width: 16, depth: 2}
@@ -16,7 +16,7 @@ datasets:
     tasks:
       light_rain: {ratio: 4, dataroot_lq: train/Rain100L/input, dataroot_gt: train/Rain100L/target}
       heavy_rain: {ratio: 3, dataroot_lq: train/Rain100H/input, dataroot_gt: train/Rain100H/target}
-      low_light: {ratio: 3, dataroot_lq: train/LOL/input, dataroot_gt: train/LOL/target, equalize: true}
+      low_light: {ratio: 3, dataroot_lq: train/LOL/input, dataroot_gt: train/LOL/target}
       haze: {ratio: 3, dataroot_gt: train/clean, degrade: haze, whole_image: true}
       snow: {ratio: 1, dataroot_gt: train/clean, degrade: snow}
       blur: {ratio: 2, dataroot_gt: train/clean, degrade: blur}

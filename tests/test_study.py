@@ -1,11 +1,11 @@
-import re
+import os
 import subprocess
 import sys
+from pathlib import Path
 
-import compare
 import prepare
 import pytest
-from support import REPO, photo
+from support import REPO, execute, photo
 
 from udbm_plugin.config.loading import load_options
 from udbm_plugin.data.images import write_image
@@ -17,7 +17,7 @@ def prepared(tmp_path_factory):
     root = tmp_path_factory.mktemp("study")
     folders = {folder: range(1) for pair in prepare.TEST_SETS.values() for folder in pair}
     folders |= {f"LOL/train/{side}": range(5) for side in ("low", "high")}
-    folders |= {f"syn_rain/train/{side}": range(31, 35) for side in prepare.SIDES}
+    folders |= {f"syn_rain/train/{side}": range(31, 35) for side in ("input", "target")}
     paths = [f"{folder}/{n}.png" for folder, numbers in (folders | {"BSDS": range(8)}).items() for n in numbers]
     for seed, path in enumerate(paths):
         write_image(root / "source" / path, photo(seed))
@@ -25,30 +25,19 @@ def prepared(tmp_path_factory):
     return root / "data"
 
 
-def test_no_split_sees_the_images_that_it_is_scored_on(prepared):
-    parts = ("tune/train", "tune/test", "final/train", "final/test")
-    tuned, held_out, trained, tested = ({p.read_bytes() for p in (prepared / part).rglob("*.png")} for part in parts)
-    assert tuned and held_out and tested
-    assert trained == tuned | held_out and not tuned & held_out and not trained & tested
+def test_training_sees_no_image_that_is_scored(prepared):
+    trained, tested = ({p.read_bytes() for p in (prepared / part).rglob("*.png")} for part in ("train", "test"))
+    assert len(trained) == 26 and len(tested) == 12 and not trained & tested
 
 
-def test_every_run_has_valid_options_and_differs_from_the_others():
-    for runs in compare.RUNS.values():
-        options = [load_options(compare.STUDY / f"{run.file}.yml", run.settings, is_train=True) for run in runs]
-        assert all(first != second for index, first in enumerate(options) for second in options[:index])
+@pytest.mark.parametrize("path", sorted((REPO / "study").glob("*.yml")), ids=lambda path: path.stem)
+def test_each_file_is_valid(path):
+    assert load_options(path, is_train=path.stem != "test").name == path.stem
 
 
-def test_the_long_run_has_the_shipped_files_networks_and_recipe():
-    long = load_options(REPO / "study/long.yml", is_train=True)
-    shipped = load_options(REPO / "options/udbm_fast.yml", ["train:precision=auto"], is_train=True)
-    assert (long.train, long.network_g, long.network_u) == (shipped.train, shipped.network_g, shipped.network_u)
-
-
-def test_a_comparison_prints_its_table_and_repeats_no_run(prepared, tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(compare.RUNS, "final", [compare.Run("Fast", "fast", steps=6)])
-    monkeypatch.setattr(sys, "argv", ["compare.py", "final", "--seeds=1", f"--data={prepared}", f"-o={tmp_path}"])
-    with capsys.disabled():
-        compare.main()
-    monkeypatch.delattr(subprocess, "run")
-    compare.main()
-    assert re.search(r"^\| Fast \| 6( \| \d+\.\d\d){8} \|", capsys.readouterr().out, re.M)
+def test_the_script_reports_its_runs_and_repeats_none(prepared, tmp_path):
+    settings = {"RECIPES": "fast", "SEEDS": "1", "DATA": str(prepared), "OUTPUT": str(tmp_path)}
+    settings["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    command = ["bash", REPO / "study/run.sh", "train:total_iter=3", "train:estimator_iter=1"]
+    first, second = (execute(command, **settings) for _ in range(2))
+    assert "Stage: bridge" in first and "Stage: bridge" not in second and "fast_seed1 psnr" in second

@@ -7,6 +7,9 @@ datasets:
 
 train:
   optim_g: {type: Muon, lr: 4e-3}
+  pixel_opt: {type: FFTLoss}  # under L1 alone, the errors in exposure that haze and darkness leave crowd out detail
+  losses:
+    tone: {type: L1Loss, loss_weight: 0.2}
   scheduler: {type: CosineLR, eta_min: 1e-5}
   warmup_iter: 50
   ema_decay: 0.99
