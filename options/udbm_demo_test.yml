@@ -1,14 +1,16 @@
-# What `udbm demo` scores: a photo that training did not see.
+# What `udbm demo` scores: a photo that neither the shipped model nor the fine-tuning has seen.
 base: parts/test.yml
 name: udbm_demo_test
 data_root: demo_data
 io_backend: {type: lmdb}
 
-_set: &set {type: AiODataset, dataroot_gt: test}
+_set: &set {type: AiODataset, dataroot_gt: test/target}
 
 datasets:
-  test_1: {<<: *set, name: rain, degrade: rain}
-  test_2: {<<: *set, name: snow, degrade: snow}
-  test_3: {<<: *set, name: haze, degrade: haze}
-  test_4: {<<: *set, name: low_light, degrade: low}
-  test_5: {<<: *set, name: noise, degrade: noise, sigma: 25}
+  test_rain: {<<: *set, name: rain, degrade: downpour}
+  test_haze: {<<: *set, name: haze, degrade: mist}
+  test_dark: {<<: *set, name: darkness, degrade: dim}
+  test_noise: {<<: *set, name: noise, degrade: noise, sigma: 25}
+  test_lines: {<<: *set, name: scan lines, dataroot_lq: test/input}
+
+val: {save_img: true}

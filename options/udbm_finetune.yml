@@ -1,10 +1,11 @@
-# Fine-tune a trained or converted model on your own pairs. The networks come from the checkpoint:
-#   --force_yml path:pretrain_network_g=model.safetensors data_root=FOLDER
+# Fine-tune the shipped model on your own pairs: --force_yml data_root=FOLDER
+# To start from another, add path:pretrain_network_g=FILE. The networks come from the checkpoint.
 base: udbm_fast.yml
 name: udbm_finetune
 
 network_u: ~
 network_g: ~
+path: {pretrain_network_g: shipped}
 
 datasets:
   train:

@@ -8,28 +8,28 @@ network_g: {width: 24, depth: 2}
 
 _shared: &shared {jpeg: 0.25, resize: 0.06, grain: 0.06}
 _photo: &photo {dataroot_gt: train/photos, zoom: [0.4, 1.1], sometimes: *shared}
-_lit: &lit {dataroot_gt: train/lit, zoom: [0.2, 1.1]}
+_lit: &lit {dataroot_gt: train/lit, zoom: [0.2, 1.3]}
 _val: &val {type: AiODataset, dataroot_gt: val/photos, max_images: 10}
 
 datasets:
   train:
     name: photos
-    gt_size: 96
-    batch_size_per_gpu: 16
+    gt_size: 64
+    batch_size_per_gpu: 12
     num_worker_per_gpu: 0
     cache_mb: 1500
     tasks:
       drizzle: {<<: *photo, ratio: 1, degrade: drizzle}
-      shower: {<<: *photo, ratio: 4, degrade: shower}
-      downpour: {<<: *photo, ratio: 4, degrade: downpour}
-      snow: {<<: *photo, ratio: 2, degrade: flurry}
-      haze: {<<: *lit, ratio: 5, degrade: mist, sometimes: {<<: *shared, shower: 0.06, drizzle: 0.06, flurry: 0.08}}
-      dark: {<<: *lit, ratio: 4, degrade: dim, sometimes: {jpeg: 0.2, mist: 0.04, shower: 0.04, flurry: 0.04}}
+      shower: {<<: *photo, ratio: 6, degrade: shower}
+      downpour: {<<: *photo, ratio: 2, degrade: downpour}
+      snow: {<<: *photo, ratio: 3, degrade: flurry}
+      haze: {<<: *lit, ratio: 7, degrade: mist, sometimes: {<<: *shared, shower: 0.06, drizzle: 0.06, flurry: 0.08}}
+      dark: {<<: *lit, ratio: 5, degrade: dim, sometimes: {jpeg: 0.2, mist: 0.04, shower: 0.04, flurry: 0.04}}
       noise: {<<: *photo, ratio: 2, degrade: noise, sigma: [10, 15, 20, 25, 30, 40, 50], sometimes: {jpeg: 0.1}}
       grain: {<<: *photo, ratio: 1, degrade: grain}
       blur: {<<: *photo, ratio: 1, degrade: blur, zoom: [0.6, 1.1]}
-      clean: {ratio: 6, dataroot_gt: train/photos, degrade: clean, zoom: [0.2, 2]}
-      graphics: {ratio: 2, dataroot_gt: train/graphics, degrade: clean}
+      clean: {ratio: 5, dataroot_gt: train/photos, degrade: clean, zoom: [0.2, 1.3]}
+      graphics: {ratio: 3, dataroot_gt: train/graphics, degrade: clean}
   val_1: {<<: *val, name: shower, degrade: shower}
   val_2: {<<: *val, name: downpour, degrade: downpour}
   val_3: {<<: *val, name: snow, degrade: flurry}
@@ -40,13 +40,17 @@ datasets:
   val_8: {<<: *val, name: clean, degrade: clean}
 
 train:
-  total_iter: 50000
-  estimator_iter: 1000
-  global_batch: 16
+  total_iter: 19600
+  estimator_iter: 600
+  global_batch: 12
+  phases:  # small crops learn detail soonest, and larger ones make the pooled means like a photo's
+    - {iters: 9000}
+    - {iters: 7000, gt_size: 96, global_batch: 8}
+    - {iters: 3000, gt_size: 160, global_batch: 4}
   optim_g: {lr: 2e-3, weight_decay: 0.05}
-  ema_decay: 0.999
-  terminal_share: 0.75
+  ema_decay: 0.998
+  terminal_share: 0.85
   precision: auto
 
-val: {val_freq: 2500}
-logger: {print_freq: 250, save_checkpoint_freq: 500, keep_checkpoints: 3}
+val: {val_freq: 10000}
+logger: {print_freq: 200, save_checkpoint_freq: 500, keep_checkpoints: 3}

@@ -78,9 +78,9 @@ def cutout(rng: Generator, photo: np.ndarray) -> np.ndarray:
     for _ in range(rng.integers(1, 5)):
         centre, axes = rng.integers(110, SIDE - 110, 2).tolist(), rng.integers(20, 130, 2).tolist()
         cv2.ellipse(mask, centre, axes, rng.uniform(0, 180), 0, 360, 255, -1, cv2.LINE_AA)
-    share, ground = mask[..., None] / 255, np.array(_colour(rng, 225) if rng.random() < 0.75 else _colour(rng, 0, 20))
+    share, ground = mask[..., None] / 255, np.array(_colour(rng, 225) if rng.random() < 0.55 else _colour(rng, 0, 25))
     thing = cv2.resize(photo, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
     return (share * thing + (1 - share) * ground).round().astype(np.uint8)
 
 
-KINDS = (flat, document, screen, cutout)
+KINDS = (flat, flat, flat, document, screen, cutout, cutout)  # the first and the last are most like haze and darkness

@@ -20,8 +20,10 @@ from udbm_plugin.data.randomness import rng_for
 
 
 def graded(photo: np.ndarray, rng: Generator) -> np.ndarray:
-    """Another finished look: pale, moody, faded like film, or soft. Without these, a model takes each for damage."""
+    """Another finished look: pale, low-key, faded like film, or soft. Without these, a model takes each for damage."""
     image = (photo.astype(np.float32) / 255) ** np.exp(rng.normal(0, 0.25) + rng.normal(0, 0.05, 3)).astype(np.float32)
+    if rng.random() < 0.12 and np.percentile(image.max(2), 99) > 0.9:  # as dark as a night scene, with its highlights
+        return cv2.convertScaleAbs(image ** rng.uniform(2, 4), alpha=255)
     grey = image.mean(2, keepdims=True)
     image = grey + (image - grey) * (0 if rng.random() < 0.06 else rng.uniform(0.5, 1.1))
     black, white = rng.uniform(0, 0.11), min(rng.uniform(0.75, 1.15), 1)
@@ -48,9 +50,9 @@ def prepare(source: Path, output: Path) -> None:
             if is_lit(version):
                 (split / "lit").mkdir(exist_ok=True)
                 shutil.copyfile(path, split / "lit" / path.name)
-        for kind in graphics.KINDS:
-            if rng.random() < 0.4:
-                write_image(split / "graphics" / f"{index}_{kind.__name__}.png", kind(rng, photo))
+        for number, kind in enumerate(graphics.KINDS):
+            if rng.random() < 0.5:
+                write_image(split / "graphics" / f"{index}_{kind.__name__}{number}.png", kind(rng, photo))
 
 
 if __name__ == "__main__":
