@@ -21,7 +21,7 @@ datasets:
         dataroot_gt: train/target
         equalize: false  # true for low-light inputs
         whole_image: true
-      clean: {ratio: 1, dataroot_gt: train/target, degrade: clean}  # teaches it to leave good photos alone
+      clean: {ratio: 1, dataroot_gt: train/target, degrade: clean, regrade: 0.7}  # teaches it to leave good photos alone
   val:
     name: own
     type: AiODataset

@@ -13,24 +13,10 @@ from pathlib import Path
 import cv2
 import graphics
 import numpy as np
-from numpy.random import Generator
 
+from udbm_plugin.data.grading import graded
 from udbm_plugin.data.images import list_images, read_image, write_image
 from udbm_plugin.data.randomness import rng_for
-
-
-def graded(photo: np.ndarray, rng: Generator) -> np.ndarray:
-    """Another finished look: pale, low-key, faded like film, or soft. Without these, a model takes each for damage."""
-    image = (photo.astype(np.float32) / 255) ** np.exp(rng.normal(0, 0.25) + rng.normal(0, 0.05, 3)).astype(np.float32)
-    if rng.random() < 0.12 and np.percentile(image.max(2), 99) > 0.9:  # as dark as a night scene, with its highlights
-        return cv2.convertScaleAbs(image ** rng.uniform(2, 4), alpha=255)
-    grey = image.mean(2, keepdims=True)
-    image = grey + (image - grey) * (0 if rng.random() < 0.06 else rng.uniform(0.5, 1.1))
-    black, white = rng.uniform(0, 0.11), min(rng.uniform(0.75, 1.15), 1)
-    image = black + (white - black) * image.clip(0, 1)
-    if rng.random() < 0.25:
-        image = cv2.GaussianBlur(image, None, rng.uniform(0.5, 1.3))
-    return cv2.convertScaleAbs(image, alpha=255)
 
 
 def is_lit(photo: np.ndarray) -> bool:
@@ -44,7 +30,7 @@ def prepare(source: Path, output: Path) -> None:
     for index, name in enumerate(sorted(list_images(source))):
         photo, rng, held_out = read_image(source / name), rng_for(0, "photo", index), index % 10 == 5
         split = output / ("val" if held_out else "train")
-        for number, version in enumerate([photo, *(graded(photo, rng) for _ in range(0 if held_out else 2))]):
+        for number, version in enumerate([photo, *(graded([photo], rng)[0] for _ in range(0 if held_out else 2))]):
             path = split / "photos" / f"{index}_{number}.png"
             write_image(path, version)
             if is_lit(version):

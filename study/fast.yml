@@ -3,6 +3,7 @@ name: fast
 datasets:
   train:
     tasks:
-      clean: {ratio: 2, dataroot_gt: train/clean, degrade: clean}
+      blur: {regrade: 0.7}
+      clean: {ratio: 2, dataroot_gt: train/clean, degrade: clean, regrade: 0.7}
 
 train: {precision: auto}

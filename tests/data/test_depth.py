@@ -18,6 +18,7 @@ from support import (
 
 from udbm_plugin import Restorer, UdbmError
 from udbm_plugin.cli import main
+from udbm_plugin.config.loading import load_options
 from udbm_plugin.data.images import decode_deep, read_image, write_image
 from udbm_plugin.evaluation.scores import read_scores
 from udbm_plugin.networks.checkpoint import read_checkpoint
@@ -81,12 +82,22 @@ def test_scores_and_results_keep_the_depth_and_the_range(runs, tmp_path, capsys)
 def test_a_photo_beyond_the_models_range_is_not_clipped(runs):
     restorer = Restorer.load(runs[4095][1] / "models/net_g_latest.pth")
     levels = [restorer.restore(photo().astype(np.uint16) * scale).white_level for scale in (1, 16, 64, 257)]
-    assert levels == [4095, 4095, 16383, None]
+    assert levels == [4095, 4095, None, None]
 
 
 def test_a_value_above_the_white_level_is_named(runs, model_file, tmp_path):
-    with pytest.raises(UdbmError, match=r"above its set's white level of 1,023\. Give the set white_level: 4095"):
-        score(tmp_path, scoring_options(runs[4095][0], model_file), "datasets:test_a:white_level=1023")
+    with pytest.raises(UdbmError, match=r"above its set's white level of 1,023\. Set white_level: 4095"):
+        score(tmp_path, scoring_options(runs[4095][0], model_file), "white_level=1023")
+    with pytest.raises(UdbmError, match="above its set's white level"):
+        train(tmp_path, train_options(runs[4095][0]), "white_level=1023")
+
+
+def test_tasks_with_the_same_targets_share_a_level_that_resuming_keeps(runs, tmp_path):
+    root, run = runs[4095]
+    changes = ["datasets:train:tasks:rain:dataroot_gt=b/../a/target", "datasets:train:tasks:real:white_level=9000"]
+    assert load_options(root / "options.yml", changes).train_set.white_levels() == [9000]
+    with pytest.raises(UdbmError, match=r"white levels \[4095\], but the data now has \[9000\]"):
+        train(tmp_path, train_options(root), *changes, f"path:resume_state={run}/training_states/2.state")
 
 
 def test_the_data_check_shows_depth_and_range_and_a_visible_sheet(runs, tmp_path, capsys):

@@ -12,6 +12,7 @@ from support import photo, write_pairs
 from udbm_plugin import UdbmError
 from udbm_plugin.data.batches import Batches
 from udbm_plugin.data.crops import Cropper
+from udbm_plugin.data.dataset import AiODataset
 from udbm_plugin.data.degradations import KINDS, degrade
 from udbm_plugin.data.equalize import equalize, equalize_levels
 from udbm_plugin.data.mix import Cycle, Task, TaskMix
@@ -218,3 +219,13 @@ def test_tasks_that_degrade_the_same_photos_share_their_cache(tmp_path, monkeypa
     monkeypatch.setattr(Source, "read", lambda self, row: reads.append(row) or read(self, row))
     assert all(np.array_equal(mix[counter].lq, sample.lq) for counter, sample in enumerate(plain))
     assert sorted(reads) == [0, 1, 2]
+
+
+def test_regrading_gives_input_and_target_one_new_look(data_root):
+    def samples(share):
+        task = {"dataroot_gt": "b/target", "degrade": "clean", "regrade": share}
+        entry = {"name": "t", "type": "AiODataset", "data_root": str(data_root), "batch_size_per_gpu": 1, "gt_size": 16}
+        return [AiODataset({**entry, "tasks": {"t": task}}).read(counter) for counter in range(20)]
+
+    changed = [not np.array_equal(old["gt"], new["gt"]) for old, new in zip(samples(0), samples(0.5), strict=True)]
+    assert 4 < sum(changed) < 16 and all(np.array_equal(sample["lq"], sample["gt"]) for sample in samples(1))

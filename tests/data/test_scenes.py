@@ -19,18 +19,19 @@ FAST = REPO / "options/udbm_fast.yml"
         ("clip{0}/{1}.png", 6),
         ("Scene{0}_frame{1}.png", 6),
         ("{0}_{1}.png", 6),
-        ("2024-{0}-{1}.png", 18),
+        ("2024-{0}-{1}.png", 6),
+        ("room{0:c}_{1}.png", 6),
         ("a{0}{1}.png", 18),
     ],
 )
 def test_frames_and_crops_of_a_scene_stay_together(form, scenes):
     names = [form.format(scene, part) for scene in range(6) for part in range(3)]
-    assert len(set(scenes_of(names, range(18)))) == scenes
+    assert len(set(scenes_of(names, str.encode))) == scenes
 
 
 def test_copies_of_a_photo_stay_together():
     names = [f"{copy}/{scene}.png" for copy in range(2) for scene in range(6)]
-    assert scenes_of(names, [*range(6)] * 2) == list("012345") * 2
+    assert scenes_of(names, lambda name: name[2:].encode()) == list("012345") * 2
 
 
 def test_more_files_move_no_scene():
@@ -38,6 +39,7 @@ def test_more_files_move_no_scene():
     held = held_out(scenes, "")
     assert 70 < len(held) < 130 and held_out(scenes[:300], "") == held & set(scenes[:300])
     assert len(held_out(["a", "b"], "")) == 1
+    assert held_out(["a"] * 9 + ["b"], "") == held_out(["b"] + ["c"] * 9, "") == {"b"}
     with pytest.raises(UdbmError, match="one scene"):
         held_out(["a", "a"], "here")
 

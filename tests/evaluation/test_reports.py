@@ -96,7 +96,8 @@ def test_the_page_has_each_images_scores_and_crops_of_the_best_and_worst(model_f
     gains = [image.output["psnr"] - image.input["psnr"] for image in images]
     assert data["sets"][0]["scores"]["psnr"][1] == [round(image.output["psnr"], 2) for image in images]
     assert all(
-        pictures[str(i)].keys() == {"input", "target", "1", "error 1"} for i in (np.argmin(gains), np.argmax(gains))
+        pictures[str(i)].keys() == {"input", "target", "result 1", "error 1"}
+        for i in (np.argmin(gains), np.argmax(gains))
     )
     assert len(pictures) <= 5 and not re.search(
         r"(src|href)=.(?!data:)\w+:", (tmp_path / "report.html").read_text("utf-8")
@@ -111,3 +112,10 @@ def test_pictures_shrink_to_keep_the_page_small(tmp_path, monkeypatch):
     monkeypatch.setattr(page, "_BYTES", 300_000)
     assert main(["report", run, "-o", str(tmp_path)]) == 0
     assert 100_000 < (tmp_path / "report.html").stat().st_size < 310_000
+
+
+def test_a_gain_above_zero_is_better_whichever_way_the_metric_goes(tmp_path):
+    lower = LUMA | {"better": "lower"}
+    runs = [write_run(tmp_path, name, {("t", "s"): row}, lower) for name, row in (("a", [5, 6]), ("b", [4, 4]))]
+    assert main(["report", *runs, "--baseline", "a", "-o", str(tmp_path)]) == 0
+    assert float(table(tmp_path / "report.gains.csv")[0]["gain"]) == 1.5

@@ -16,7 +16,7 @@ from udbm_plugin.cli import main
 from udbm_plugin.data.images import decode_deep
 from udbm_plugin.data.metadata import chunks_of
 from udbm_plugin.data.photo_writing import encode_photo
-from udbm_plugin.data.photos import Photo, decode_photo, read_photo
+from udbm_plugin.data.photos import Photo, decode_photo, from_pil, read_photo
 
 ICC = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 IPTC = b"\x1c\x02\x50\x00\x04Anna"
@@ -116,7 +116,7 @@ def test_a_jpeg_keeps_xmp_and_iptc_and_loses_its_gain_map_with_a_word(restore, t
         photo(), "JPEG", {"xmp": xmp, "iptc": IPTC, "exif": exif_with(6), "dpi": (100, 200), "comment": b"hi"}
     )
     (tmp_path / "in/a.jpg").write_bytes(encode_photo(source))
-    assert restore() == 0 and "Dropped the HDR gain map of" in capsys.readouterr().out
+    assert restore() == 0 and "a.jpg: Dropped its HDR gain map" in capsys.readouterr().out
     with Image.open(tmp_path / "out/a.jpg") as image:
         assert IptcImagePlugin.getiptcinfo(image) == {(2, 80): b"Anna"} and image.info["dpi"] == (200, 100)
         kept = minidom.parseString(image.info["xmp"]).toxml()
@@ -141,3 +141,12 @@ def test_videos_and_raw_files_are_named(restore, tmp_path, capsys):
     assert restore() == 0
     output = capsys.readouterr().out
     assert "2 videos and raw files" in output and "IMG_1.CR3" in output and "notes" not in output
+
+
+def test_an_avifs_exif_text_is_not_cut_to_ascii():
+    exif, file = Image.Exif(), io.BytesIO()
+    exif.update({274: 1, 315: "José".encode()})
+    RGB.save(file, "AVIF", exif=exif.tobytes())
+    with Image.open(file) as image:
+        image.info["exif"] = exif.tobytes()  # with the orientation, as other encoders leave it
+        assert "José".encode() in encode_photo(from_pil(image))

@@ -11,6 +11,7 @@ from udbm_plugin import UdbmError
 from udbm_plugin.config.schema import Scheduler
 from udbm_plugin.host.inputs import train_loader
 from udbm_plugin.host.plan import make_plan
+from udbm_plugin.networks.checkpoint import read_checkpoint
 from udbm_plugin.training.phases import plan_phases
 from udbm_plugin.training.rates import LearningRate
 
@@ -98,3 +99,8 @@ def test_restormers_scheduler_is_basicsrs_with_a_floor_for_each_period():
     assert all(math.isclose(ours.at(step), stock[step > 6].at(step)) for step in range(1, 16))
     with pytest.raises(UdbmError, match="as many periods"):
         LearningRate(3e-4, Scheduler(type="CosineAnnealingRestartCyclicLR", **keys), -1, 15)
+
+
+def test_a_given_estimator_starts_in_the_bridges_first_phase(data_root, model_file, tmp_path):
+    run = train(tmp_path, train_options(data_root), PHASES, "network_u=~", f"path:pretrain_network_u={model_file}")
+    assert [read_checkpoint(run / f"models/net_g_{step}.pth").spec.crop for step in (6, 8)] == [16, 24]

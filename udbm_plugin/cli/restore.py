@@ -74,10 +74,8 @@ def restore(args: Namespace) -> int:
                 bar.write(f"Equalised as low light: {outcome.job.source}. --equalize never prevents that.")
             elif outcome.verdict not in (None, "bright"):
                 bar.write(f"Not equalised, as it {outcome.verdict}: {outcome.job.source}. --equalize always does so.")
-            if outcome.dropped:
-                bar.write(
-                    f"Dropped the {' and '.join(outcome.dropped)} of {outcome.job.source}: it would not fit the result."
-                )
+            for remark in outcome.remarks:
+                bar.write(f"{outcome.job.source}: {remark}")
             skipped, failed = skipped + outcome.skipped, failed + (outcome.error is not None)
             bar.update()
     if others:

@@ -42,8 +42,7 @@ def describe_model(options: Options, *stored: ModelSpec | None) -> ModelSpec:
     if "train" in options.datasets:
         data = options.train_set
         limits = fit_limits(data) if isinstance(data, MixedSet) else None
-        crop = (options.train and options.train.phases and options.train.phases[-1].gt_size) or data.gt_size
-        spec = replace(spec, equalize=data.equalizes, crop=crop, darkness=limits and list(limits))
+        spec = replace(spec, equalize=data.equalizes, crop=data.gt_size, darkness=limits and list(limits))
         spec = replace(spec, white_levels=data.white_levels() or spec.white_levels)
     if getattr(lookup("model", options.model_type, MODELS), "Pipeline", Pipeline) is not Pipeline:
         spec = replace(spec, pipeline=options.model_type)

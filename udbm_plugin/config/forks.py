@@ -62,10 +62,12 @@ def _training(train: Section, data: Section, processes: int, fork: str) -> Itera
         for phase in train["phases"]:  # the fork cuts each phase's batch out of one of the full size
             phase["gt_size"] = min(phase["gt_size"], data.get("gt_size") or phase["gt_size"])
             part = phase["batch_size_per_gpu"] = min(phase["batch_size_per_gpu"], data["batch_size_per_gpu"])
-            phase["global_batch"] = train["global_batch"] if fixed else part * processes
-        each = ("{iters:,} steps of {global_batch} × {gt_size}²".format(**phase) for phase in train["phases"])
-        yield f"The progressive schedule for {processes} GPUs is train.phases: {', '.join(each)}."
-    elif not fixed and "batch_size_per_gpu" in data:
+            phase["global_batch"] = train["global_batch"] if fixed else part * processes if processes > 1 else None
+        each = ("{iters:,} steps of {batch_size_per_gpu} × {gt_size}²".format(**phase) for phase in train["phases"])
+        yield f"The progressive schedule is train.phases: {', '.join(each)} a GPU."
+        if not fixed and processes > 1:
+            yield f"Each phase's global_batch is that of {processes} GPUs. Fewer GPUs accumulate it."
+    elif not fixed and processes > 1 and "batch_size_per_gpu" in data:
         train["global_batch"] = data["batch_size_per_gpu"] * processes
         yield f"The batch of {processes} GPUs is train.global_batch: {train['global_batch']}. Fewer GPUs accumulate it."
 

@@ -31,10 +31,10 @@ def load_options(
     """`is_train` adds the checks for train.py or test.py. Relative paths not found here are tried in `home`."""
     raw = read_options(path)
     added = apply_overrides(raw, overrides)
-    for line in translate(raw):
-        logging.getLogger("basicsr").info(line)
     if home is not None:
         _anchor_paths(raw, home)
+    for line in translate(raw):
+        logging.getLogger("basicsr").info(line)
     return check_options(raw, f"{path} or --force_yml", is_train, added)
 
 
@@ -95,7 +95,7 @@ def _fill_datasets(raw: dict[str, Any]) -> None:
             entry.update(phase=key.split("_")[0], scale=raw.get("scale") or 1)
             entry.setdefault("name", key)
             if _is_ours(entry):
-                for inherited in ("data_root", "io_backend"):
+                for inherited in ("data_root", "io_backend", "white_level"):
                     if entry.get(inherited) is None:
                         entry[inherited] = raw.get(inherited)
 

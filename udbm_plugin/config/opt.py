@@ -34,7 +34,9 @@ def checked_opt(opt: dict[str, Any]) -> Opt:
     """`opt` itself if we made it. One that a script wrote or edited is checked and completed as a file is."""
     if isinstance(opt, Opt) and not opt.edited():
         return opt
-    if isinstance(opt, Opt) and (spread := opt.edited() & {"name", "manual_seed", "data_root", "io_backend"}):
+    if isinstance(opt, Opt) and (
+        spread := opt.edited() & {"name", "manual_seed", "data_root", "io_backend", "white_level"}
+    ):
         raise UdbmError(f"Other keys follow from {', '.join(sorted(spread))}. Change that in load_opt's `overrides`.")
     raw = copy.deepcopy({"datasets": {}, **{key: value for key, value in opt.items() if key not in _RUN_KEYS}})
     paths = raw.get("path") or {}

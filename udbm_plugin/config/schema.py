@@ -29,6 +29,7 @@ from udbm_plugin.data.options import (
     ScoredSet,
     StockScoredSet,
     StockTrainSet,
+    WhiteLevel,
     entry_schema,
 )
 from udbm_plugin.hardware import Precision
@@ -72,6 +73,7 @@ class Bridge(Section):
     """`bridge`"""
 
     schedule: ScheduleOptions = Field(default_factory=ScheduleOptions)
+    """The path and the noise between the clean and the degraded image. See [the schedules](method.md#schedules)."""
     uncertainty: Measure = "residual"
     """How u is estimated (Appendix G)."""
     feed_uncertainty: bool = False
@@ -112,7 +114,8 @@ class Optimizer(OpenSection):
     lr: PositiveFloat = 8e-5
     """The learning rate, before the schedule."""
     betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] | None = None
-    """Defaults to torch's. To change to an optimiser without them, set inherited ones to `~`."""
+    """The decays of Adam's two moments, by default torch's. For an optimiser without them, set inherited ones
+    to `~`."""
     weight_decay: NonNegativeFloat | None = None
     """By default 0.01 for AdamW, and otherwise 0. Muon's is decoupled, and spares the weights left to Adam."""
 
@@ -188,13 +191,15 @@ class Training(Section):
     mixup: Mixup | None = None
     """Blend each sample with another of its batch, inputs and targets alike."""
     optim_g: Optimizer = Field(default_factory=Optimizer)
+    """The optimiser of `network_g`."""
     optim_u: Optimizer | None = None
-    """For the estimator. Defaults to `optim_g`."""
+    """The estimator's optimiser. Defaults to `optim_g`."""
     scheduler: Scheduler = Field(default_factory=Scheduler)
+    """How the learning rate changes over a stage."""
     warmup_iter: Annotated[int, Field(ge=-1)] = -1
     """Steps of linear warm-up at the start of each stage."""
     ema_decay: Annotated[float, Field(ge=0, lt=1)] = 0
-    """Per step, for the last stage. 0 keeps no EMA."""
+    """The decay per step of an exponential moving average (EMA) of the last stage's weights. 0 keeps none."""
     ema_warmup: bool = True
     """Cap the decay at (1 + n) / (10 + n) in step n, so that the EMA forgets the initial weights."""
     grad_clip: PositiveFloat | None = None
@@ -243,6 +248,7 @@ class Validation(Section):
     val_freq: PositiveInt = 10**9
     """Validate every so many iterations, and at the end."""
     metrics: dict[str, Metric] = Field(default_factory=dict)
+    """[Metrics](scoring.md#metrics), under the names that tables give them."""
     save_img: bool = False
     """Save every restored image under `visualization/<set>`."""
     suffix: FolderName | None = None
@@ -250,14 +256,16 @@ class Validation(Section):
     pbar: bool = True
     """Show a progress bar on a terminal."""
     precision: Precision = "fp32"
+    """The arithmetic of scoring. bf16 is faster, and can move the last digit."""
     steps: int = 1
-    """Of the sampler."""
+    """How many steps the bridge takes from the degraded image to the clean one."""
     eta: float = 0.0
-    """0 is DDIM and 1 is DDPM."""
+    """With several steps, how much noise each draws afresh: none at 0 (DDIM), and the most at 1 (DDPM)."""
     seed: Seed = 0
-    """Of the sampler's noise, which each image draws afresh."""
+    """The seed of the bridge's noise, which each image draws afresh."""
     tlc: bool = False
-    """Test-time local pooling, for UDBM and NAFNet."""
+    """Test-time local pooling (TLC): UDBM and NAFNet take their means over windows of one and a half training crops,
+    instead of the whole image."""
     ensemble: bool = False
     """Self-ensemble: average the results of the image's eight flips and turns. Reports mark it."""
     window_size: Annotated[int, Field(ge=0, le=1024)] = 0
@@ -285,19 +293,24 @@ class Wandb(Section):
     """`logger.wandb`"""
 
     project: str | None = None
+    """The project to log to. Without one, wandb is off."""
     resume_id: str | None = None
+    """The id of a wandb run to continue."""
 
 
 class Logger(Section):
     """`logger`"""
 
     print_freq: PositiveInt = 100
+    """Log a line every so many iterations."""
     save_checkpoint_freq: PositiveInt = 5000
-    """Checkpoints are also saved at the end of each stage, and when a signal or an error stops the run."""
+    """Save every so many iterations, at the end of each stage, and when a signal or an error stops the run."""
     keep_checkpoints: PositiveInt | None = None
     """Keep only this many of the newest, besides `net_g_best.pth` and `net_g_latest.pth`. By default all are kept."""
     use_tb_logger: bool = False
+    """Write curves and pictures for TensorBoard, into `tb_logger`."""
     wandb: Wandb | None = None
+    """Mirror those to Weights & Biases."""
 
 
 class Distributed(Section):
@@ -324,14 +337,17 @@ class CommonOptions(Section):
     num_gpu: NonNegativeInt | Literal["auto"] = "auto"
     """0 forces the CPU. Each process uses one GPU, so several need a launcher."""
     manual_seed: Seed | None = None
-    """Drawn at random if not given."""
+    """Decides the first weights, the samples and the noise. It is drawn at random if not given."""
     data_root: str = "."
     """The folder that `AiODataset`'s relative paths start from."""
     io_backend: IoBackend = Field(default_factory=Backend)
     """`disk` or `lmdb`, for every `AiODataset`."""
+    white_level: WhiteLevel | None = None
+    """The value that stands for white in [16-bit files](data.md#16-bit-data). By default it is found from each set."""
     datasets: dict[str, Annotated[SerializeAsAny[AnySet], BeforeValidator(_entry)]]
     """Entries named `train`, `val`, `val_*`, `test` and `test_*`."""
     dist_params: Distributed = Field(default_factory=Distributed)
+    """How [several processes](#dist_params) connect."""
     notes: list[str] = Field(default_factory=list)
     """Remarks for the log, the scores and any report of them."""
 
@@ -364,13 +380,17 @@ class Options(CommonOptions):
     network_u: Network | None = None
     """The estimator: `UncertaintyArch`, or any arch that restores [0, 1] images at the same size."""
     bridge: Bridge | None = None
-    """Defaults to the checkpoint's, or else the paper's."""
+    """[The bridge's settings](#bridge). They default to the checkpoint's, or else the paper's."""
     path: Paths = Field(default_factory=Paths)
+    """[Weights to load, and where runs go](#path)."""
     train: Training | None = None
+    """[The recipe](#train), which train.py needs."""
     val: Validation = Field(default_factory=Validation)
+    """[How images are restored and scored](#val), in validation and in test.py."""
     logger: Logger = Field(default_factory=Logger)
+    """[How often to log and save](#logger)."""
     find_unused_parameters: bool = False
-    """Passed to DDP, for a foreign arch that needs it."""
+    """Passed to torch's `DistributedDataParallel`, for a foreign arch that needs it."""
 
     @model_validator(mode="after")
     def _batch_fits(self) -> "Options":

@@ -39,7 +39,7 @@ def named_sets(options: CommonOptions, as_lmdb: bool = False) -> Iterator[NamedS
         if as_lmdb and isinstance(entry, MixedSet | ScoredSet):
             entry = entry.model_copy(update={"io_backend": Backend(type="lmdb", root=entry.io_backend.root)})
         if isinstance(entry, MixedSet):
-            yield from (NamedSet(f"train {name}", task.source(entry)) for name, task in entry.tasks.items())
+            yield from (NamedSet(f"train {name}", spec) for name, spec in entry.sources().items())
         elif isinstance(entry, ScoredSet):
             yield NamedSet(entry.name, entry.source(entry), entry)
         else:

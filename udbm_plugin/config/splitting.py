@@ -17,14 +17,14 @@ def with_splits(options: OptionsT) -> OptionsT:
         if any(location.exists() for location in entry.source(entry).locations):
             continue
         held = entry.model_copy(update={**dict(entry.otherwise), "split": "val", "otherwise": None})
-        datasets[key], targets = held, held.source(held).gt
+        datasets[key], targets = held, held.source(held)
         notes.append(
             f"There is no {entry.dataroot_lq}, so the set {entry.name} is the held-out scenes of {held.dataroot_lq}."
             + " Its scores are fair only for a model whose training held them out too." * ("train" not in datasets)
         )
         if isinstance(train := datasets.get("train"), MixedSet):
             tasks = {
-                name: task.model_copy(update={"split": "train"}) if task.source(train).gt == targets else task
+                name: task.model_copy(update={"split": "train"}) if task.source(train).has_targets_of(targets) else task
                 for name, task in train.tasks.items()
             }
             datasets["train"] = train.model_copy(update={"tasks": tasks})

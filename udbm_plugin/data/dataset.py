@@ -37,8 +37,9 @@ class AiODataset(Dataset):
             self.options = options = schema.model_validate({"phase": phase, **opt})
         self.mix: TaskMix | None = None
         if isinstance(options, MixedSet):
+            specs = options.sources()
             tasks = [
-                Task(name, Source(task.source(options)), task.ratio, task.whole_image, task.zoom)
+                Task(name, Source(specs[name]), task.ratio, task.whole_image, task.zoom, task.regrade)
                 for name, task in options.tasks.items()
             ]
             crop = Cropper(options.gt_size, options.use_hflip, options.use_rot, options.mosaic)
@@ -100,6 +101,7 @@ class AiODataset(Dataset):
             + (", equalised" if source.spec.equalize else "")
             + (f", 16-bit with white at {source.white:,}" if "white" in vars(source) else "")
             + (f"; held-out scenes ({len(source.held_out):,}): {some(source.held_out, 20)}" if source.held_out else "")
+            + (" (each target counts as a scene)" if source.held_out and source.by_file else "")
             + (f"; {source.unused_targets:,} targets have no input" if source.unused_targets else "")
             for name, source in self.sources.items()
         ]

@@ -15,6 +15,10 @@ _USUAL = (255, 1023, 4095, 16383, FULL_RANGE)
 _SAMPLES = 48
 
 
+class RangeError(UdbmError):
+    """A set's white level is too low. Training on without such pairs would lose the brightest."""
+
+
 def fit_white(peak: int, known: Sequence[int] = ()) -> int:
     """The lowest of a model's `known` levels that holds `peak`, or else that of 8, 10, 12, 14 or 16 bits."""
     return min([white for white in known if white >= peak] or [white for white in _USUAL if white >= peak])
@@ -41,8 +45,8 @@ def stretch(image: np.ndarray, white: int, name: object) -> np.ndarray:
     if white == FULL_RANGE:
         return image
     if (peak := int(image.max())) > white:
-        raise UdbmError(
+        raise RangeError(
             f"{name} goes up to {peak:,}, above its set's white level of {white:,}. "
-            f"Give the set white_level: {fit_white(peak)}, or your sensor's own."
+            f"Set white_level: {fit_white(peak)}, or your sensor's own."
         )
     return cv2.addWeighted(image, FULL_RANGE / white, image, 0, 0)

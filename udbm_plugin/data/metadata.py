@@ -41,17 +41,20 @@ def orientation(image: Image.Image) -> int:
         return 1
 
 
-def _upright_exif(raw: bytes) -> bytes:
+def _upright_exif(raw: bytes, keep_tag: bool = True) -> bytes:
     """Reset the orientation and unlink the outdated thumbnail, in place: rewriting would break maker notes and text."""
     data = bytearray(raw.removeprefix(_HEADER))
     order = "<" if data[:2] == b"II" else ">"
     with suppress(struct.error):
         (start,) = struct.unpack_from(order + "I", data, 4)
-        end = start + 2 + 12 * struct.unpack_from(order + "H", data, start)[0]
+        (count,) = struct.unpack_from(order + "H", data, start)
+        struct.pack_into(order + "I", data, end := start + 2 + 12 * count, 0)
         for entry in range(start + 2, end, 12):
             if struct.unpack_from(order + "H", data, entry)[0] == TAG.Orientation:
                 struct.pack_into(order + "HIHH", data, entry + 2, 3, 1, 1, 0)
-        struct.pack_into(order + "I", data, end, 0)
+                if not keep_tag:
+                    data[entry:end] = data[entry + 12 : end] + bytes(12)
+                    struct.pack_into(order + "H", data, start, count - 1)
     return _HEADER + data
 
 
@@ -72,13 +75,13 @@ def _upright_xmp(xmp: bytes) -> bytes:
     return re.sub(rb"""(tiff:Orientation(?:=["']|>))\d""", rb"\g<1>1", _STALE_XMP.sub(b"", xmp))
 
 
-def read_metadata(image: Image.Image) -> dict[str, Any]:
-    """For the photo once it is upright: `icc_profile`, `dpi`, `exif`, `xmp`, `comment` and `iptc`, if it has them."""
+def read_metadata(image: Image.Image, turned: bool) -> dict[str, Any]:
+    """Any `icc_profile`, `dpi`, `exif`, `xmp`, `comment` and `iptc`, for the photo once it is upright."""
     metadata = {key: image.info[key] for key in ("icc_profile", "comment") if image.info.get(key)}
     with suppress(TypeError):
         if all(1 < dots < 10**6 for dots in image.info.get("dpi", [0])):
-            metadata["dpi"] = tuple(map(float, image.info["dpi"]))[:: -1 if orientation(image) > 4 else 1]
-    iptc = image.info.get("photoshop", {}).get(IPTC_RESOURCE)
+            metadata["dpi"] = tuple(map(float, image.info["dpi"]))[:: -1 if turned else 1]
+    iptc = image.info.get("photoshop", {}).get(IPTC_RESOURCE) if image.format in ("JPEG", "MPO") else None
     if image.format == "TIFF":
         tags = cast(Any, image).tag_v2
         if TAG.IPTCNAA in tags.tagtype:
@@ -87,11 +90,12 @@ def read_metadata(image: Image.Image) -> dict[str, Any]:
         if len(exif := _descriptive_tags(image.getexif())):
             metadata["exif"] = exif.tobytes()
     elif image.info.get("exif"):
-        metadata["exif"] = _upright_exif(image.info["exif"])
+        # Pillow rewrites an AVIF's EXIF if that has an orientation.
+        metadata["exif"] = _upright_exif(image.info["exif"], keep_tag=image.format != "AVIF")
     elif "Raw profile type exif" in image.info:  # as ImageMagick writes it into a PNG
-        metadata["exif"] = _upright_exif(image.getexif().tobytes())
-    if xmp := image.info.get("xmp"):
-        metadata["xmp"] = _upright_xmp(xmp.encode() if isinstance(xmp, str) else bytes(xmp))
+        metadata["exif"] = _upright_exif(bytes.fromhex(image.info["Raw profile type exif"].split("\n", 3)[-1]))
+    if xmp := image.info.get("xmp") or image.info.get("XML:com.adobe.xmp"):
+        metadata["xmp"] = _upright_xmp(xmp.encode("latin-1") if isinstance(xmp, str) else bytes(xmp))
     return metadata | ({"iptc": iptc} if iptc else {})
 
 

@@ -11,6 +11,8 @@ import numpy as np
 from udbm_plugin.data.crops import Cropper
 from udbm_plugin.data.degradations import parse_kinds
 from udbm_plugin.data.degradations.drawing import log_uniform
+from udbm_plugin.data.depth import RangeError
+from udbm_plugin.data.grading import graded
 from udbm_plugin.data.randomness import rng_for
 from udbm_plugin.data.sources import Source
 from udbm_plugin.errors import UdbmError
@@ -56,6 +58,7 @@ class Task:
     whole_image: bool = False
     """Degrade and equalise before the crop, not after it."""
     zoom: tuple[float, float] | None = None
+    regrade: float = 0
 
 
 class Sample(NamedTuple):
@@ -83,6 +86,8 @@ class TaskMix:
             try:
                 lq, gt = self._read(number, row)
                 break
+            except RangeError:
+                raise
             except UdbmError as error:
                 if attempt == MAX_BAD_IN_A_ROW:
                     raise UdbmError(
@@ -97,6 +102,8 @@ class TaskMix:
         if whole and damage:
             lq = source.prepare(lq, damage, rng)
         lq, gt = self.crop([lq, gt], rng, log_uniform(rng, *task.zoom) if task.zoom else 1)
+        if task.regrade and rng.random() < task.regrade:
+            lq, gt = graded([lq, gt], rng)
         return Sample(lq if whole else source.prepare(lq, damage, rng), gt, number, row)
 
     def _would_blur_seams(self, damage: str | None) -> bool:

@@ -27,6 +27,7 @@ from udbm_plugin.sections import FolderName, Section
 DATASET = "AiODataset"
 Zoom = Annotated[float, Field(ge=0.05, le=8)]
 CropSize = Annotated[int, Field(gt=0, le=4096)]
+WhiteLevel = Annotated[int, Field(gt=0, le=65_535)]
 BatchSize = Annotated[int, Field(gt=0, le=65_536)]
 
 
@@ -76,8 +77,6 @@ class Images(Section):
 
     truncate: bool = False
     """Truncate synthetic inputs to 8 bits instead of rounding them, as the 3-task and 5-task protocols do."""
-    white_level: Annotated[int, Field(gt=0, le=65_535)] | None = None
-    """The value that stands for white in [16-bit files](data.md#16-bit-data). By default it is found from the data."""
     split: Split | None = None
     """`val` takes a fixed tenth of [the scenes](own.md#validation), and `train` the others. By default all are used."""
 
@@ -116,7 +115,7 @@ class Images(Section):
 
         lq, gt = locate(self.dataroot_lq), locate(self.dataroot_gt)
         spec = SourceSpec(lq, gt, self.degrade, self.sigma, self.equalize is True, self.pair_by, self.gt_border)
-        return replace(spec, truncate=self.truncate, split=self.split, white=self.white_level)
+        return replace(spec, truncate=self.truncate, split=self.split, white=home.white_level)
 
 
 class TaskOptions(Images):
@@ -131,6 +130,11 @@ class TaskOptions(Images):
     zoom: tuple[Zoom, Zoom] | None = None
     """Resize each sample by a factor between these two, as in `[0.5, 1]`, before it is degraded. With `whole_image`
     or real pairs, the damage is resized with it."""
+    regrade: Annotated[float, Field(ge=0, le=1)] = 0
+    """The share of samples whose input and target both get another finished look: pale, low-key, faded or soft. A model
+    then learns that these are not haze or darkness."""
+    white_level: WhiteLevel | None = None
+    """Of this task's 16-bit files, if it is not the others'."""
 
     @field_validator("sometimes")
     @classmethod
@@ -140,7 +144,7 @@ class TaskOptions(Images):
         return chances
 
     def source(self, home: "OurSet") -> SourceSpec:
-        return replace(super().source(home), sometimes=self.sometimes)
+        return replace(super().source(home), sometimes=self.sometimes, white=self.white_level or home.white_level)
 
     @model_validator(mode="after")
     def _trainable(self) -> "TaskOptions":
@@ -156,7 +160,7 @@ class AnySet(Section):
 
     hidden: ClassVar = frozenset({"phase", "scale"})
     name: FolderName
-    """Defaults to the entry's key."""
+    """What logs and tables call it. Defaults to the entry's key."""
     type: str
     """`AiODataset`, or any registered dataset with its own keys."""
     phase: Literal["train", "val", "test"]
@@ -226,6 +230,8 @@ class OurSet(AnySet):
     """Defaults to the top-level `data_root`."""
     io_backend: IoBackend = Backend()
     """Defaults to the top-level `io_backend`."""
+    white_level: WhiteLevel | None = None
+    """Defaults to the top-level `white_level`."""
 
 
 class MixedSet(Loading, OurSet):
@@ -252,8 +258,19 @@ class MixedSet(Loading, OurSet):
     def equalizes(self) -> bool:
         return any(task.equalize for task in self.tasks.values())
 
+    def sources(self) -> dict[str, SourceSpec]:
+        """Tasks with the same targets share a white level, unless they have their own."""
+        specs = {name: task.source(self) for name, task in self.tasks.items()}
+        for name, spec in list(specs.items()):
+            if len(same := [other for other in specs.values() if other.has_targets_of(spec)]) > 1 and not spec.white:
+                given = [other.white for other in same if other.white]
+                places = dict.fromkeys(location for other in same for location in other.locations)
+                specs[name] = replace(spec, white=max(given, default=None), white_from=tuple(places))
+        return specs
+
     def white_levels(self) -> list[int]:
-        return sorted({white for task in self.tasks.values() if (white := task.source(self).white_level())})
+        distinct = {(spec.white, *(spec.white_from or spec.locations)): spec for spec in self.sources().values()}
+        return sorted({white for spec in distinct.values() if (white := spec.white_level())})
 
     @model_validator(mode="after")
     def _whole_tiles(self) -> "MixedSet":
@@ -263,10 +280,12 @@ class MixedSet(Loading, OurSet):
 
 
 class Folders(Section):
-    """`otherwise`"""
+    """`datasets.val.otherwise`"""
 
     dataroot_lq: str
+    """The inputs to take held-out scenes of."""
     dataroot_gt: str
+    """Their targets."""
 
 
 class ScoredSet(Scored, Images, OurSet):

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import cv2
 import numpy as np
-from PIL import Image, PngImagePlugin
+from PIL import ExifTags, Image, PngImagePlugin
 
 from udbm_plugin.data import heif
 from udbm_plugin.data.metadata import IPTC_RESOURCE, TAG, TEXT_TAGS, chunks_of, raw_text
@@ -34,6 +34,11 @@ def other_format(path: Path) -> str | None:
                 long = any(len(image.info.get(key) or b"") > _JPEG_SEGMENT for key in ("exif", "xmp"))
                 return None if image.format == "AVIF" else "PNG" if long or image.has_transparency_data else "JPEG"
     return None
+
+
+def loses_exif(photo: Photo) -> bool:
+    deep_tiff = photo.format == "TIFF" and photo.pixels.dtype == np.uint16 and photo.pixels.ndim == 3
+    return deep_tiff and not {ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo}.isdisjoint(_tiff_tags(photo))
 
 
 def encode_photo(photo: Photo) -> bytes:

@@ -37,10 +37,16 @@ def _upright(pixels: np.ndarray, image: Image.Image) -> np.ndarray:
     return np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
 
 
+def _loaded_metadata(image: Image.Image) -> dict[str, Any]:
+    """Loading finds a PNG's late chunks, and makes a TIFF forget its orientation."""
+    turned = orientation(image) > 4
+    image.load()
+    return read_metadata(image, turned)
+
+
 def from_pil(original: Image.Image) -> Photo:
     """Turn it upright, and bring palette, CMYK and other modes to RGB."""
-    original.load()
-    image, metadata = original, read_metadata(original)
+    metadata, image = _loaded_metadata(original), original
     if image.mode in ("I", "F"):
         raise UdbmError("It has 32-bit samples. Save it with 8 or 16 bits per channel.")
     if image.mode in ("CMYK", "LAB") and (profile := metadata.pop("icc_profile", None)):
@@ -54,6 +60,8 @@ def from_pil(original: Image.Image) -> Photo:
         grey = image.mode in ("1", "L", "LA", "La")
         image = image.convert(("L" if grey else "RGB") + "A" * image.has_transparency_data)
     pixels = _upright(np.asarray(image), original)
+    if pixels.dtype == np.uint16 and _tiff_tag(original, TAG.BitsPerSample) == 12:
+        pixels = pixels << 4 | pixels >> 8
     if pixels.dtype == np.uint16 and _tiff_tag(original, TAG.PhotometricInterpretation) == 0:  # 0 is white
         pixels = ~pixels
     if pixels.dtype == np.uint16 and "transparency" in image.info:
@@ -168,8 +176,9 @@ def _decode_deep(data: bytes, image: Image.Image) -> Photo:
     if heif.is_container(data):
         pixels = cv2.addWeighted(pixels, 65535 / (2 ** _bits(image, data) - 1), pixels, 0, 0)
     pixels = _upright(pixels, image)
+    metadata = _loaded_metadata(image) if image.format == "PNG" else read_metadata(image, orientation(image) > 4)
     if _tiff_tag(image, TAG.ExtraSamples) == 1:  # the colours are multiplied by the alpha
         pixels[..., :3] = np.minimum(
             pixels[..., :3] * (np.float32(65535) / np.maximum(pixels[..., 3:], 1)) + 0.5, 65535
         )
-    return Photo(pixels, image.format or "PNG", read_metadata(image))
+    return Photo(pixels, image.format or "PNG", metadata)

@@ -3,22 +3,17 @@
 import hashlib
 import os
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Literal
 
 from udbm_plugin.errors import UdbmError
 
 Split = Literal["train", "val"]
-_ENOUGH = 5
 
 
 def _stem(name: str) -> str:
     return os.path.splitext(name)[0].casefold()
-
-
-def _folder(name: str) -> str:
-    """GOPR0372/47.png is a frame of the scene GOPR0372."""
-    return name.split("/")[0].casefold() if "/" in name else _first_number(name)
 
 
 def _first_number(name: str) -> str:
@@ -26,27 +21,40 @@ def _first_number(name: str) -> str:
     return re.sub(r"(?<=\d)[^\d/][^/]*$", "", _stem(name))
 
 
-def scenes_of(names: Sequence[str], sizes: Sequence[int]) -> list[str]:
-    """Each target's scene, by the coarsest rule that gives enough of them.
+def _without_last_number(name: str) -> str:
+    """kitchen_003.png is a part of the scene kitchen."""
+    return re.sub(r"[-_ ]*\d+$", "", _stem(name))
 
-    Folders that repeat the same files, as `udbm data synth --copies` writes them, are not scenes.
-    """
-    files = [name.rpartition("/")[2] for name in names]
-    if len(sizes) == len(files) and 2 * len(set(zip(files, sizes, strict=True))) <= len(files):
-        names = files
-    rules: list[Callable[[str], str]] = [_folder, _first_number, _stem]
-    found = [list(map(rule, names)) for rule in rules]
-    return (
-        found[0]
-        if "/" in names[0] and len(set(found[0])) > 1
-        else next((scenes for scenes in found if len(set(scenes)) >= _ENOUGH), found[-1])
-    )
+
+def _are_copies(names: Sequence[str], read: Callable[[str], bytes]) -> bool:
+    """Whether the folders repeat the same files, as `udbm data synth --copies` writes them."""
+    by_file = defaultdict(list)
+    for name in names:
+        by_file[name.rpartition("/")[2]].append(name)
+    repeated = [found for found in by_file.values() if len(found) > 1]
+    return bool(repeated) and all(read(found[0]) == read(found[1]) for found in repeated[:3])
+
+
+def scenes_of(names: Sequence[str], read: Callable[[str], bytes]) -> list[str]:
+    """Each target's scene: its folder, or the coarsest part of its name that gives four scenes, or its whole name."""
+    if _are_copies(names, read):
+        names = [name.rpartition("/")[2] for name in names]
+    folders = [name.rpartition("/")[0].casefold() for name in names]
+    if len(set(folders)) > 1:
+        return [folder or _stem(name) for folder, name in zip(folders, names, strict=True)]
+    found = [list(map(rule, names)) for rule in (_first_number, _without_last_number)]
+    return min((s for s in found if len(set(s)) >= 4), key=lambda s: len(set(s)), default=list(map(_stem, names)))
 
 
 def held_out(scenes: Sequence[str], where: object) -> set[str]:
-    """At least one scene, and at most half. Adding files moves no scene, unless one of those limits decides."""
-    draws = {scene: int.from_bytes(hashlib.sha256(os.fsencode(scene)).digest()[:4], "big") / 2**32 for scene in scenes}
-    if len(draws) < 2:
+    """One scene at least, and a third of the images at most. Within those limits, adding files moves no scene."""
+    sizes = Counter(scenes)
+    if len(sizes) < 2:
         raise UdbmError(f"{where} holds one scene, so none can be held out. Add more, or a validation folder.")
-    count = min(max(sum(draw < 0.1 for draw in draws.values()), 1), len(draws) // 2)
-    return set(sorted(draws, key=draws.__getitem__)[:count])
+    draws = {scene: int.from_bytes(hashlib.sha256(os.fsencode(scene)).digest()[:4], "big") / 2**32 for scene in sizes}
+    held, room = set[str](), len(scenes) / 3
+    for scene in sorted(draws, key=draws.__getitem__):
+        if sizes[scene] <= room and (draws[scene] < 0.1 or not held):
+            held.add(scene)
+            room -= sizes[scene]
+    return held or {min(sorted(sizes), key=sizes.__getitem__)}

@@ -37,6 +37,8 @@ class SourceSpec:
     multiple: int = 1
     split: Split | None = None
     white: int | None = None
+    white_from: Sequence[Location] = ()
+    """Where to look for it, if that is not only in the set itself."""
     known_whites: Sequence[int] = ()
     """The model's, to choose from if `white` is not given."""
 
@@ -46,7 +48,14 @@ class SourceSpec:
 
     def white_level(self) -> int | None:
         """Of its 16-bit files. None if it seems to have none."""
-        return self.white or find_white(self.locations, self.known_whites)
+        if self.gt is None and not self.known_whites:  # inputs alone may just be dark
+            return self.white
+        return self.white or find_white(self.white_from or self.locations, self.known_whites)
+
+    def has_targets_of(self, other: "SourceSpec") -> bool:
+        """However their paths are spelt."""
+        ours, theirs = (gt and (os.path.realpath(gt.folder), gt.pattern) for gt in (self.gt, other.gt))
+        return ours == theirs
 
     def recipe(self) -> dict[str, object]:
         """The settings that change a test set's images, without those at their defaults."""
@@ -160,9 +169,9 @@ class Source:
 
     def _split(self, targets: Side) -> None:
         names = [targets.names[index] for index in range(len(targets.names))]
-        scenes = scenes_of(names, targets.store.sizes(names))
+        scenes = scenes_of(names, targets.store.read)
         held = held_out(scenes, self.spec.gt)
-        self.held_out = sorted(held)
+        self.held_out, self.by_file = sorted(held), len(set(scenes)) == len(scenes)
         self.rows = self.rows[[(scenes[target] in held) == (self.spec.split == "val") for target in self.rows[:, 1]]]
         if not len(self.rows):
             raise UdbmError(

@@ -13,7 +13,8 @@ from udbm_plugin.evaluation.tables import EQUALIZED, Cell, Table, cell_of, digit
 
 _SPREAD = "± is the standard deviation between the seeds."
 _INTERVAL = (
-    "Mean gains over {}, with 95% paired intervals (Student's t) over a set's images. Bold ones exclude 0. "
+    "Mean gains over {}, with 95% paired intervals (Student's t) over a set's images. Above 0 is better, "
+    "and bold ones exclude 0. "
     "Seeds are averaged first, so an interval does not cover the spread between them."
 )
 
@@ -47,7 +48,7 @@ def comparison_table(methods: Sequence[Method], with_published: bool = False) ->
     header = ["set", *(f"{name} {metric}" for metric in runs[0].metrics for name in names)]
     notes = [EQUALIZED] * any("*" in cell.text for _, cells in lines for cell in cells)
     notes += [_SPREAD] * (len(runs) > len(methods))
-    notes += ["+ marks a self-ensemble over eight flips and turns."] * any(r.sampling.get("ensemble") for r in runs)
+    notes += ["A + marks a self-ensemble over eight flips and turns."] * any(r.sampling.get("ensemble") for r in runs)
     notes += [note for run in runs for note in missing_notes(run.sets, f" from {run.name}")]
     differences = list(_differences(runs))
     table = Table(header, lines, differences + notes, differences)
@@ -78,7 +79,8 @@ def gain_table(methods: Sequence[Method], baseline: Method) -> tuple[Table, list
         names, cells = [image.name for image in scores.images], []
         for method, metric in columns:
             ours, theirs = (side.per_image(position, metric, names) for side in (method, baseline))
-            if ours is None or theirs is None or (gain := paired_gain(ours, theirs)) is None:
+            sign = -1 if first.metrics[metric].get("better") == "lower" else 1
+            if ours is None or theirs is None or (gain := paired_gain(sign * ours, sign * theirs)) is None:
                 cells.append(Cell(text="n/a"))
                 continue
             mean, low, high = (f"{value:+.{digits(metric, theirs.mean())}f}" for value in gain)

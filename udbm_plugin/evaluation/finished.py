@@ -52,6 +52,8 @@ class FinishedResults:
     def test(self) -> None:
         image = decode_deep(read_file(self.path), self.path)
         if image.dtype == np.uint16 and self.deep:
+            if image.max() > self.source.white:
+                raise UdbmError(f"Its result {self.path} goes above {self.source.white:,}. Save it in the set's range.")
             image = stretch(image, self.source.white, self.path)
         if image.shape[:2] != self.size and self.align is None:
             raise UdbmError(

@@ -4,7 +4,7 @@ import base64
 import gzip
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from html import escape
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -20,6 +20,7 @@ from udbm_plugin.evaluation.tables import Table, digits
 
 _BYTES = 9_500_000
 _LOOKS = ((256, 101), (256, 90), (192, 85), (160, 80), (128, 80), (96, 75))  # side and WebP quality; 101 is lossless
+_ROLES = ("input", "result", "target")
 _TICKS = (0, 4, 16, 36, 64, 144, 255)
 Crop = tuple[dict[str, str], str, np.ndarray]
 """A picture, with the dict and the key where it goes."""
@@ -40,47 +41,54 @@ def _numbers(values: Any, metric: str) -> list[float | None] | None:
     return [round(float(v), digits(metric, v)) if math.isfinite(v) else None for v in values]
 
 
+def _crops(method: Method, position: int) -> Callable[[str], dict[str, Path]]:
+    """Finds an image's crops by role, in the first of the method's runs that kept them."""
+    sets = [run.sets[position] for run in method.runs]
+    places = [{image.name: index for index, image in enumerate(scores.images)} for scores in sets]
+
+    def find(name: str) -> dict[str, Path]:
+        for scores, place, folder in zip(sets, places, method.folders, strict=True):
+            paths = {role: samples.sample_path(folder, scores.name, place.get(name, -1), role) for role in _ROLES}
+            if paths["result"].is_file():
+                return {role: path for role, path in paths.items() if path.is_file()}
+        return {}
+
+    return find
+
+
+def _pictures(by_method: Sequence[dict[str, Path]]) -> dict[str, np.ndarray]:
+    """Of one image, keyed like `result 2`. A method's input and target are left out if they are the first one's."""
+    pictures: dict[str, np.ndarray] = {}
+    for number, paths in enumerate(by_method, 1):
+        own = {role: read_image(path) for role, path in paths.items()}
+        if "target" in own and own["target"].shape == own["result"].shape:
+            own["error"] = error_map(own["result"], own["target"])
+        for role, image in own.items():
+            if role in ("result", "error") or not np.array_equal(pictures.setdefault(role, image), image):
+                pictures[f"{role} {number}"] = image
+    return pictures
+
+
 def _set_data(methods: Sequence[Method], position: int) -> tuple[dict[str, Any], list[Crop]]:
     """One set's scores by image, and the crops of its evenly spaced images and of each method's best and worst."""
-    runs = [run for method in methods for run in method.runs]
-    scores = min((run.sets[position] for run in runs), key=lambda found: (found.missing, found.equalized))
+    sets = [run.sets[position] for method in methods for run in method.runs]
+    scores = min(sets, key=lambda found: (found.missing, found.equalized))
     names, columns = [image.name for image in scores.images], {}
-    for metric in runs[0].metrics:
-        inputs = [image.input.get(metric) for image in scores.images]
-        values = [inputs, *(method.per_image(position, metric, names) for method in methods)]
-        if None not in inputs:
+    for metric in methods[0].runs[0].metrics:
+        if None not in (inputs := [image.input.get(metric) for image in scores.images]):
+            values = [inputs, *(method.per_image(position, metric, names) for method in methods)]
             columns[metric] = [_numbers(column, metric) for column in values]
-
-    def paths(index: int, role: str, owners: Sequence[Method]) -> list[Path]:
-        """The plainest input comes first."""
-        found = []
-        for run, folder in (pair for owner in owners for pair in zip(owner.runs, owner.folders, strict=True)):
-            own = run.sets[position]
-            path = samples.sample_path(folder, own.name, places[id(run)].get(names[index], -1), role)
-            found += [(own.equalized, path)] if path.is_file() else []
-        return [path for _, path in sorted(found, key=lambda pair: pair[0])]
-
-    places = {id(run): {image.name: at for at, image in enumerate(run.sets[position].images)} for run in runs}
+    finders = [_crops(method, position) for method in methods]
     shown, (before, *afters) = set(samples.evenly_spaced(len(names))), next(iter(columns.values()), [None])
-    for method, after in zip(methods, afters, strict=False):
-        if before and after:
-            gains = {
-                i: b - a for i, (a, b) in enumerate(zip(before, after, strict=True)) if a is not None and b is not None
-            }
-            ranked = sorted(gains, key=gains.__getitem__)
-            for order in (ranked[:50], ranked[:-51:-1]):
-                shown.update([index for index in order if paths(index, "result", [method])][:1])
-    pictures: dict[int, dict[str, str]] = {index: {} for index in sorted(shown)}
-    crops: list[Crop] = []
-    for index, urls in pictures.items():
-        wanted = {"input": ("input", methods), "target": ("target", methods)}
-        wanted |= {str(number): ("result", [method]) for number, method in enumerate(methods, 1)}
-        images = {key: read_image(found[0]) for key, where in wanted.items() if (found := paths(index, *where))}
-        for key, image in images.items():
-            crops.append((urls, key, image))
-            if key.isdigit() and image.shape == images.get("target", np.empty(0)).shape:
-                crops.append((urls, f"error {key}", error_map(image, images["target"])))
-    return {"name": scores.name, "images": names, "scores": columns, "pictures": pictures}, crops
+    for find, after in zip(finders, afters, strict=False):
+        pairs = enumerate(zip(before or (), after or (), strict=False))
+        ranked = [index for _, index in sorted((b - a, i) for i, (a, b) in pairs if a is not None and b is not None)]
+        for order in (ranked[:50], ranked[:-51:-1]):
+            shown.update([index for index in order if find(names[index])][:1])
+    urls: dict[int, dict[str, str]] = {index: {} for index in sorted(shown)}
+    crops = [(urls[i], *picture) for i in urls for picture in _pictures([find(names[i]) for find in finders]).items()]
+    equalized = [scores.equalized, *(method.runs[0].sets[position].equalized for method in methods)]
+    return {"name": scores.name, "images": names, "scores": columns, "equalized": equalized, "pictures": urls}, crops
 
 
 def _embed(crops: list[Crop], room: int) -> None:

@@ -34,8 +34,10 @@ def save_options(opt: Opt, file: Path, start: int) -> None:
     """With the bases and the overrides applied, so that it repeats the run. A copy that differs is kept."""
     target = Path(opt["path"]["log"], file.name)
     options = opt.section.model_dump(mode="json", exclude_none=True) | {"manual_seed": opt["manual_seed"]}
-    for (name, entry), key in itertools.product(options["datasets"].items(), ("data_root", "io_backend")):
-        if isinstance(opt.section.datasets[name], OurSet) and entry[key] == options[key]:
+    for (name, entry), key in itertools.product(
+        options["datasets"].items(), ("data_root", "io_backend", "white_level")
+    ):
+        if isinstance(opt.section.datasets[name], OurSet) and key in entry and entry[key] == options.get(key):
             del entry[key]  # inherited, so it follows the top level
     text, earlier = (
         yaml.safe_dump(options, sort_keys=False, allow_unicode=True),

@@ -47,10 +47,8 @@ def _array_as_tensor(array: np.ndarray, white_level: int | None, known: Sequence
     pixels = np.atleast_3d(array)
     colours, top = 3 if pixels.shape[2] > 2 else 1, np.iinfo(array.dtype).max if whole else 1
     if top == 65535 and (white_level or known):
-        from udbm_plugin.data.depth import fit_white
-
         peak = int(pixels[..., :colours].max())
-        if peak > (top := white_level or fit_white(peak, known)):
+        if peak > (top := white_level or min([white for white in known if white >= peak] or [top])):
             raise UdbmError(f"It goes up to {peak:,}, above the white level of {top:,}. Raise that, or leave it out.")
     tensor = torch.from_numpy(pixels[..., :colours].astype(np.float32, order="C")).div_(top).permute(2, 0, 1)
 

@@ -6,10 +6,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from udbm_plugin.data.depth import fit_white
 from udbm_plugin.data.equalize import Verdict
-from udbm_plugin.data.images import SUFFIXES, list_images
+from udbm_plugin.data.images import FULL_RANGE, SUFFIXES, list_images
 from udbm_plugin.data.parallel import helpers, in_order
-from udbm_plugin.data.photo_writing import SUFFIX, encode_photo, other_format
+from udbm_plugin.data.photo_writing import SUFFIX, encode_photo, loses_exif, other_format
 from udbm_plugin.data.photos import RAW_SUFFIXES, Photo, read_photo
 from udbm_plugin.errors import UdbmError, some
 from udbm_plugin.inference.restorer import Restoration, Restorer, Settings
@@ -41,7 +44,7 @@ class Outcome(NamedTuple):
     error: str | None = None
     skipped: bool = False
     verdict: Verdict | None = None
-    dropped: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
 
 
 class Plan(NamedTuple):
@@ -120,6 +123,19 @@ class _Work(NamedTuple):
     photo: Photo
     files: dict[Path, Photo]
     verdict: Verdict | None = None
+    remarks: tuple[str, ...] = ()
+
+
+def _remarks(result: Photo, guessed: Restoration | None, photo: Photo) -> Iterator[str]:
+    """What the result lacks, and how a 16-bit range was read if the user did not say."""
+    if photo.dropped:
+        yield f"Dropped its {' and '.join(photo.dropped)}, which would not fit the result."
+    if loses_exif(result):
+        yield "A 16-bit colour TIFF keeps only EXIF's text tags. --png keeps them all."
+    if guessed is not None and guessed.white_level:
+        yield f"Took {guessed.white_level:,} for white, as in the model's training. --white-level sets another."
+    elif guessed is not None and photo.pixels.dtype == np.uint16 and (peak := int(photo.pixels.max())) < 16_384:
+        yield f"Its values end at {peak:,} of 65,535. If they have fewer bits, add --white-level {fit_white(peak)}."
 
 
 def _guarded(step: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -166,10 +182,12 @@ def restore_files(
 
     def restore(work: _Work) -> _Work:
         job, photo = work.job, work.photo
-        done = restorer.restore(photo.pixels, progress=progress, **asdict(settings))
+        chosen = replace(settings, white_level=FULL_RANGE) if photo.format in ("HEIF", "AVIF") else settings
+        done = restorer.restore(photo.pixels, progress=progress, **asdict(chosen))
         files = {job.result: replace(photo, pixels=done.image, format=job.format or photo.format)}
         files |= {job.extra(name): draw(photo, done) for name, draw in extras.items()}
-        return work._replace(files=files, verdict=done.verdicts[0])
+        remarks = tuple(_remarks(files[job.result], None if chosen.white_level else done, photo))
+        return work._replace(files=files, verdict=done.verdicts[0], remarks=remarks)
 
     def write(work: _Work) -> Outcome:
         for path, photo in work.files.items():
@@ -178,7 +196,7 @@ def restore_files(
         for path in map(work.job.extra, every_extra if overwrite else ()):
             if (origins := results.origins(path)) and work.origin not in origins:  # of the result that was replaced
                 path.unlink()
-        return Outcome(work.job, verdict=work.verdict, dropped=work.photo.dropped)
+        return Outcome(work.job, verdict=work.verdict, remarks=work.remarks)
 
     loaded = in_order(_guarded(read), jobs, helpers(restorer.device.type, 1))
     return in_order(_guarded(write), map(_guarded(restore), loaded), helpers(restorer.device.type, 4))

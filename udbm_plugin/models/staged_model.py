@@ -198,7 +198,8 @@ class StagedModel(BaseModel):
         regular = self.iteration % self.opt["logger"]["save_checkpoint_freq"] == 0
         self.keeper.health.check(versions, self.iteration, self.keeper.saved, regular)
         stored = [weights_of(version) for version in versions]
-        return replace(self.describe(), iteration=self.iteration), stored[0], stored[-1]
+        crop = phase_at(self.phases, self.iteration).crop
+        return replace(self.describe(), iteration=self.iteration, crop=crop), stored[0], stored[-1]
 
     def describe(self) -> ModelSpec:
         """What a checkpoint says about itself."""
@@ -216,7 +217,7 @@ class StagedModel(BaseModel):
             "schedulers": [],
             "stage": self.stage,
             "stage_start": self.span.start,
-            "global_batch": self.batches.size,
+            "global_batch": phase_at(self.phases, self.iteration).size,
             "seed": self.opt["manual_seed"],
             "best": self.keeper.best,
             "validated": self.keeper.validated,

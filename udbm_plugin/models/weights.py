@@ -6,6 +6,7 @@ from collections.abc import Container
 
 from udbm_plugin.config.description import describe_model
 from udbm_plugin.config.schema import Options
+from udbm_plugin.data.images import FULL_RANGE
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.networks.building import network_settings
 from udbm_plugin.networks.checkpoint import TLC_ADVICE, Checkpoint, read_checkpoint
@@ -20,6 +21,12 @@ def load_unchanged(options: Options, checkpoint: Checkpoint, resuming: bool = Fa
     stored = checkpoint.spec if options.network_g else checkpoint.require_spec()
     pipeline = build_pipeline(describe_model(options, stored), _file_bytes(options, checkpoint))
     checkpoint.load_into(pipeline.stored)
+    then = list(stored.white_levels if stored else ()) or [FULL_RANGE]
+    if resuming and list(pipeline.spec.white_levels) not in (then, []):
+        raise UdbmError(
+            f"{checkpoint.path} was trained with the white levels {then}, but the data now has "
+            f"{pipeline.spec.white_levels}. Set white_level as it was, or start a new run from these weights."
+        )
     keys = ["uncertainty", "feed_uncertainty", "schedule"]
     keys += ["equalize", "network_g", "network_u", "pipeline"] if resuming else []
     for key in keys if stored is not None else ():
