@@ -1,9 +1,12 @@
+import re
+
 from udbm_plugin.cli import main
 from udbm_plugin.data.images import read_image
 
 
-def test_a_shortened_demo_trains_from_an_lmdb_scores_and_draws(tmp_path, capsys):
-    assert main(["demo", "-o", str(tmp_path), "--force_yml", "train:total_iter=4", "train:estimator_iter=2"]) == 0
+def test_every_row_of_a_shortened_demo_gains_3_db(tmp_path, capsys):
+    assert main(["demo", "-o", str(tmp_path), "--force_yml", "train:total_iter=50"]) == 0
     output = capsys.readouterr().out
-    assert "train.lmdb: built" in output and "overall mean" in output
-    assert read_image(tmp_path / "demo.png").shape[1] > 4 * 451
+    rows = [line.split() for line in re.findall(r"^[a-z ]+ ((?: +[\d.]+){2,3})$", output, re.MULTILINE)]
+    assert len(rows) == 5 and all(float(row[-1]) - float(row[0]) > 3 for row in rows), output
+    assert "input.lmdb: built" in output and read_image(tmp_path / "demo.png").shape[1] > 5 * 420
