@@ -28,7 +28,8 @@ datasets:
       noise: {<<: *photo, ratio: 2, degrade: noise, sigma: [10, 15, 20, 25, 30, 40, 50], sometimes: {jpeg: 0.1}}
       grain: {<<: *photo, ratio: 1, degrade: grain}
       blur: {<<: *photo, ratio: 1, degrade: blur, zoom: [0.6, 1.1]}
-      clean: {ratio: 5, dataroot_gt: train/photos, degrade: clean, zoom: [0.2, 1.3]}
+      clean: {ratio: 5, dataroot_gt: train/photos, degrade: clean, zoom: [0.2, 1.3], regrade: 0.3}
+      night: {ratio: 3, dataroot_gt: train/night, degrade: clean, zoom: [0.2, 0.4]}
       graphics: {ratio: 3, dataroot_gt: train/graphics, degrade: clean}
   val_1: {<<: *val, name: shower, degrade: shower}
   val_2: {<<: *val, name: downpour, degrade: downpour}

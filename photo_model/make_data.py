@@ -3,6 +3,7 @@
 `train` and `val`, which has every tenth photo, each get:
   photos    the photos, and in `train` two more gradings of each
   lit       those that are plainly neither dark nor hazy, and so can be the targets of those two
+  night     each photo as a night scene
   graphics  generated pictures that are no photos
 """
 
@@ -13,10 +14,35 @@ from pathlib import Path
 import cv2
 import graphics
 import numpy as np
+from numpy.random import Generator
 
 from udbm_plugin.data.grading import graded
 from udbm_plugin.data.images import list_images, read_image, write_image
 from udbm_plugin.data.randomness import rng_for
+from udbm_plugin.evaluation import pictures
+
+
+def at_night(photo: np.ndarray, rng: Generator) -> np.ndarray:
+    """As dark as an underexposed photo, but with lamps, lit windows and pools of light, and so to be left alone."""
+    image = pictures.shrink(photo, 384).astype(np.float32) / 255
+    height, width = image.shape[:2]
+    lamps, warm = np.zeros((height, width), np.uint8), np.float32([1, 0.85, 0.6]) ** np.float32(rng.normal(0.5, 0.9))
+    for _ in range(rng.integers(2, 25)):
+        corner, size = rng.integers((width, height)), rng.integers(2, 16, 2)
+        if rng.random() < 0.5:
+            cv2.circle(lamps, corner.tolist(), int(size[0] // 2), int(rng.integers(170, 256)), -1, cv2.LINE_AA)
+        else:
+            cv2.rectangle(lamps, corner.tolist(), (corner + size).tolist(), int(rng.integers(150, 256)), -1)
+    brightness = cv2.GaussianBlur(image.max(2), None, rng.uniform(1, 12))
+    pools = (brightness >= np.percentile(brightness, rng.uniform(94, 99.5))).astype(np.float32)
+    light = cv2.GaussianBlur(pools, None, rng.uniform(0.8, 6))[..., None] * rng.uniform(0.8, 1.4)
+    dusk = rng.uniform(0.1, 0.45) * np.float32([0.85, 0.95, 1.15]) ** np.float32(rng.normal(0.5, 1.2))
+    image = image ** rng.uniform(1, 1.8) * np.maximum(light, dusk)
+    if rng.random() < 0.7:
+        glow = cv2.GaussianBlur(lamps, None, 0.8) / 255 + cv2.GaussianBlur(lamps, None, rng.uniform(3, 12)) / 300
+        image = image + glow[..., None] * warm / warm.max()
+    image = image + rng.normal(0, rng.uniform(0, 1.5) / 255, (height, width, 1))
+    return cv2.convertScaleAbs(image.clip(0, 1), alpha=255)
 
 
 def is_lit(photo: np.ndarray) -> bool:
@@ -36,6 +62,7 @@ def prepare(source: Path, output: Path) -> None:
             if is_lit(version):
                 (split / "lit").mkdir(exist_ok=True)
                 shutil.copyfile(path, split / "lit" / path.name)
+        write_image(split / "night" / f"{index}.png", at_night(photo, rng_for(0, "night", index)))
         for number, kind in enumerate(graphics.KINDS):
             if rng.random() < 0.5:
                 write_image(split / "graphics" / f"{index}_{kind.__name__}{number}.png", kind(rng, photo))

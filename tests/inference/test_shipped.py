@@ -31,7 +31,10 @@ def test_it_gains_3_db_on_what_it_claims(restorer, kind):
 
 
 def test_it_leaves_finished_pictures_alone(restorer):
-    rng, grey = np.random.default_rng(0), [cv2.cvtColor(page(), cv2.COLOR_GRAY2RGB) for page in (data.camera, data.page)]
+    rng, grey = (
+        np.random.default_rng(0),
+        [cv2.cvtColor(page(), cv2.COLOR_GRAY2RGB) for page in (data.camera, data.page)],
+    )
     night = [shrink(photo(), 300) for photo in (data.hubble_deep_field, data.rocket)]
     flat = [np.full((96, 96, 3), colour, np.uint8) for colour in (255, 200, 128, 40, 0, (135, 206, 235), (20, 30, 90))]
     drawn = [kind(rng, PHOTOS[0]) for kind in (graphics.document, graphics.screen, graphics.cutout)]
@@ -44,7 +47,9 @@ def test_it_is_small_and_the_default_of_restore_and_export(tmp_path):
     write_image(tmp_path / "photo.png", PHOTOS[0])
     assert main(["restore", str(tmp_path / "photo.png"), "-o", str(tmp_path / "restored")]) == 0
     assert main(["export", "-o", str(tmp_path / "model.safetensors")]) == 0
-    assert np.array_equal(read_image(tmp_path / "restored/photo.png"), Restorer.load(tmp_path / "model.safetensors")(PHOTOS[0]))
+    assert np.array_equal(
+        read_image(tmp_path / "restored/photo.png"), Restorer.load(tmp_path / "model.safetensors")(PHOTOS[0])
+    )
 
 
 def test_fine_tuning_starts_from_it_and_a_test_never_does(tmp_path):
