@@ -43,3 +43,14 @@ def test_format_2s_state_resumes_with_its_history(data_root, tmp_path):
 def test_a_stored_list_of_results_still_knows_its_photo():
     (origin,) = Results().origins(SECOND / "restored/0.bmp")
     assert origin["model"] == read_checkpoint(SECOND / "model.safetensors").identity()
+
+
+THIRD = GOLDEN / "format_3"
+
+
+@pytest.mark.parametrize("weights", ["model.safetensors", "model.pth"])
+def test_format_3s_weights_give_its_scores_at_their_white_level(tmp_path, weights):
+    options = scoring_options(THIRD, THIRD / weights, datasets={"test": pair_set("one")})
+    now, then = (read_scores(run / "scores.json") for run in (score(tmp_path, options), THIRD))
+    assert now.sets[0].images[0].output == pytest.approx(then.sets[0].images[0].output, abs=1e-2)
+    assert read_checkpoint(THIRD / weights).spec.white_levels == [4095] and then.notes == ["A note."]

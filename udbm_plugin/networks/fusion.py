@@ -110,7 +110,7 @@ class Fusion:
             with self.switched(True):
                 found = gap(expected, work())
             if not found <= limit:
-                return Trial(failure=f"compiled code differs from it by {found:.1e}, and the limit is {limit:.0e}.")
+                return Trial(failure=f"compiled code differs from it by {found:.1e}, and the limit is {limit:.1e}.")
             del expected
             times: dict[bool, list[float]] = {False: [], True: []}
             for _ in range(3):  # in turns, so that a busy machine slows both
