@@ -15,4 +15,4 @@ train:
   ema_decay: 0.99
   terminal_share: 0.5
   state_rate: 0.02
-  precision: fp32  # bf16 is faster, and ended 0.34 dB lower
+  precision: fp32  # bf16 is faster, and may end a little lower

@@ -87,7 +87,7 @@ def gain_table(methods: Sequence[Method], baseline: Method) -> tuple[Table, list
             cells.append(Cell(gain.mean, f"{mean} ({low} to {high})", best=gain.low > 0 or gain.high < 0))
             records.append([scores.name, method.label, baseline.label, metric, len(names), *gain])
         lines.append((Row("set", scores.name, [scores]), cells))
-    header = ["set", *(f"{method.label} {metric}" for method, metric in columns)]
+    header = ["gain in", *(f"{method.label} {metric}" for method, metric in columns)]
     return Table(header, lines, [_INTERVAL.format(baseline.label)]), records
 
 
