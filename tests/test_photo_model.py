@@ -18,7 +18,7 @@ def prepared(tmp_path_factory):
 
 def test_held_out_photos_are_not_trained_on_and_dark_ones_are_never_lit(prepared):
     def scenes(folder):
-        return {int(path.name.split("_")[0]) for path in (prepared / "data").glob(f"{folder}/*")}
+        return {int(path.stem.split("_")[0]) for path in (prepared / "data").glob(f"{folder}/*")}
 
     assert scenes("val/*") == {5, 15} and scenes("train/*") == set(range(16)) - {5, 15}
     assert scenes("train/lit") == scenes("train/photos") - {0, 1}

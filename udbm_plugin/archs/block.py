@@ -93,7 +93,7 @@ class NAFBlock(Recomputable):
 def _unrounded(layer: nn.Module, vectors: Tensor) -> Tensor:
     """For a layer that sees one vector an image, casting its weights to bf16 would be more work than it saves."""
     kind = vectors.device.type
-    casting = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    casting = kind != "meta" and torch.is_autocast_enabled(kind)  # older compilers cannot trace is_autocast_available
     with torch.autocast(kind, enabled=False) if casting else nullcontext():
         return layer(vectors)
 
