@@ -1,4 +1,4 @@
-# Train a small model from scratch on your own pairs, with the recipe and the sizes that docs/study.md measures:
+# Train a small model from scratch on your own pairs, with the recipe of docs/study.md:
 #   --force_yml data_root=FOLDER
 base: [parts/recipe.yml, parts/fast.yml]
 name: udbm_fast

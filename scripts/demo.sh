@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs everything, then trains and scores a tiny model. Arguments go to `udbm demo`.
+# Installs what is needed, restores a sample photo with the shipped model, and fine-tunes that.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 bash scripts/install.sh

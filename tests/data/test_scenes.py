@@ -64,3 +64,9 @@ def test_no_task_trains_on_the_held_out_scenes_and_the_test_file_scores_them(tmp
     assert f"held-out scenes ({len(names) // 2}): {names[0].split('_')[0]}" in log_of(run)
     write_pairs(tmp_path / "val", 1)
     assert [len(paths) for paths in targets_by_set(tmp_path).values()] == [24, 24, 1]
+
+
+def test_a_few_odd_names_change_no_rule():
+    clips = [f"clip{clip}/{clip}_{frame}.png" for clip in range(5) for frame in range(4)]
+    assert len(set(scenes_of([*clips, "clip0/chart.png", "clip1/chart.png"], lambda name: b""))) == 5
+    assert len(set(scenes_of([*(f"{n}.png" for n in range(20)), "cat.png", "dog.png", "sky.png"], str.encode))) == 23

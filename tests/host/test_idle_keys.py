@@ -48,7 +48,7 @@ def test_keys_that_a_stock_model_ignores_are_named(data_root, tmp_path):
 def test_the_shipped_files_have_none(name):
     from basicsr.models import build_model
 
-    opt = load_opt(REPO / f"options/{name}.yml", ["network_g:width=4"])
+    opt = load_opt(REPO / f"options/{name}.yml", [] if name == "udbm_demo" else ["network_g:width=4"])
     assert not list(idle_keys(opt, build_model(opt)))
 
 

@@ -16,6 +16,11 @@ Body = Callable[..., Tensor]
 _wrapper: ContextVar[Callable[[Body], Body] | None] = ContextVar("wrapper", default=None)
 
 
+def cropped(x: Tensor, like: Tensor) -> Tensor:
+    """Without its padding. Older exporters lose track of a slice's size, but not of this one's."""
+    return x.narrow(2, 0, like.shape[2]).narrow(3, 0, like.shape[3])
+
+
 def gate(x: Tensor) -> Tensor:
     """The first half of the channels times the second."""
     if x.ndim == 4 and x.requires_grad:  # the two gradients are joined far faster along the last dimension

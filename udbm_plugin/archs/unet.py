@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udbm_plugin.archs.block import NAFBlock
-from udbm_plugin.archs.layers import Window
+from udbm_plugin.archs.layers import Window, cropped
 
 
 class Level(nn.ModuleList):
@@ -87,7 +87,7 @@ class UNet(nn.Module):
         return self.finish(self.ending(x), image)
 
     def finish(self, output: Tensor, image: Tensor) -> Tensor:
-        output = output[..., : image.shape[2], : image.shape[3]].to(image.dtype)
+        output = cropped(output, image).to(image.dtype)
         return image + output if self.global_skip else output
 
     def window_at(self, channels: int, window: Window | None) -> Window | None:

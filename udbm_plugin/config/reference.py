@@ -64,7 +64,7 @@ _SECTIONS: list[tuple[str, str, list[type[Any]]]] = [
 
 def _default(field: FieldInfo) -> str:
     if field.is_required():
-        return "required"
+        return "" if "Defaults to" in str(field.description) else "required"
     value = field.get_default(call_default_factory=True)
     if isinstance(value, BaseModel):
         value = getattr(value, "type", None)

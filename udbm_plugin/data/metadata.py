@@ -48,13 +48,14 @@ def _upright_exif(raw: bytes, keep_tag: bool = True) -> bytes:
     with suppress(struct.error):
         (start,) = struct.unpack_from(order + "I", data, 4)
         (count,) = struct.unpack_from(order + "H", data, start)
-        struct.pack_into(order + "I", data, end := start + 2 + 12 * count, 0)
+        end = start + 2 + 12 * count
         for entry in range(start + 2, end, 12):
             if struct.unpack_from(order + "H", data, entry)[0] == TAG.Orientation:
                 struct.pack_into(order + "HIHH", data, entry + 2, 3, 1, 1, 0)
                 if not keep_tag:
                     data[entry:end] = data[entry + 12 : end] + bytes(12)
                     struct.pack_into(order + "H", data, start, count - 1)
+        struct.pack_into(order + "I", data, end, 0)
     return _HEADER + data
 
 

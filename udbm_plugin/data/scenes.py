@@ -32,7 +32,8 @@ def _are_copies(names: Sequence[str], read: Callable[[str], bytes]) -> bool:
     for name in names:
         by_file[name.rpartition("/")[2]].append(name)
     repeated = [found for found in by_file.values() if len(found) > 1]
-    return bool(repeated) and all(read(found[0]) == read(found[1]) for found in repeated[:3])
+    sample = repeated[:: 1 + len(repeated) // 8]
+    return 2 * sum(map(len, repeated)) > len(names) and all(read(found[0]) == read(found[1]) for found in sample)
 
 
 def scenes_of(names: Sequence[str], read: Callable[[str], bytes]) -> list[str]:
@@ -43,7 +44,8 @@ def scenes_of(names: Sequence[str], read: Callable[[str], bytes]) -> list[str]:
     if len(set(folders)) > 1:
         return [folder or _stem(name) for folder, name in zip(folders, names, strict=True)]
     found = [list(map(rule, names)) for rule in (_first_number, _without_last_number)]
-    return min((s for s in found if len(set(s)) >= 4), key=lambda s: len(set(s)), default=list(map(_stem, names)))
+    even = (s for s in found if len(set(s)) >= 4 and 2 * max(Counter(s).values()) <= len(s))
+    return min(even, key=lambda scenes: len(set(scenes)), default=list(map(_stem, names)))
 
 
 def held_out(scenes: Sequence[str], where: object) -> set[str]:

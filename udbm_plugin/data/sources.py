@@ -48,9 +48,9 @@ class SourceSpec:
 
     def white_level(self) -> int | None:
         """Of its 16-bit files. None if it seems to have none."""
-        if self.gt is None and not self.known_whites:  # inputs alone may just be dark
+        if self.white or not (found := find_white(self.white_from or self.locations, self.known_whites)):
             return self.white
-        return self.white or find_white(self.white_from or self.locations, self.known_whites)
+        return found if self.gt or found in self.known_whites else FULL_RANGE  # inputs alone may just be dark
 
     def has_targets_of(self, other: "SourceSpec") -> bool:
         """However their paths are spelt."""

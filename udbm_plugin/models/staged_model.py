@@ -173,6 +173,7 @@ class StagedModel(BaseModel):
     def enter_phase(self, iteration: int) -> None:
         """Take that iteration's batch size and crop. Compiled code is for one shape, so that choice is made anew."""
         self.batches = phase_at(self.phases, iteration)
+        self.pipeline.spec = replace(self.pipeline.spec, crop=self.batches.crop)
         self.compiling = Compiling(self.options.train.compile, self.device, self.batches.end)
 
     def setup_optimizers(self) -> None:

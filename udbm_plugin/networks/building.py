@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udbm_plugin.archs import ARCHS, Restormer, UDBMArch
+from udbm_plugin.archs.layers import cropped
 from udbm_plugin.archs.unet import UNet
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.registries import lookup, registered
@@ -110,8 +111,7 @@ def pad_to_multiple(x: Tensor, multiple: int) -> Tensor:
 
 def call(network: nn.Module, x: Tensor, time: Tensor | None, wrapper: Callable[..., Tensor] | None = None) -> Tensor:
     """The plain `Run`. `wrapper` stands in for the network once it is compiled."""
-    height, width = x.shape[2:]
     padded = pad_to_multiple(x, getattr(network, "pad_multiple", 1))
     times = (t.to(x.device) for t in _time_arguments(network, time))
     output = (network if wrapper is None else wrapper)(padded, *times)
-    return output[..., :height, :width].to(x.dtype)
+    return cropped(output, x).to(x.dtype)
