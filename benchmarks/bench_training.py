@@ -113,7 +113,7 @@ def traffic(bench: Bench) -> Iterator[Result]:
             step()
         note = f"{count.operations:,} operations, {count.moved / 1e9:.1f} GB"
         yield Result(f"L, bridge step, batch 10, {mode}", None, None, note, trial.failure is None)
-    yield Result("Its loss and gradients, compiled", trial.eager, trial.fused, f"within {trial.gap:.0e} of eager")
+    yield Result("Its loss and gradients, compiled", trial.off, trial.on, f"within {trial.gap:.0e} of eager")
 
 
 def _saved_bytes(loss: Callable[[int], Tensor]) -> int:

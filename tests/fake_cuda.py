@@ -1,11 +1,11 @@
 """A GPU without a card. CUDA tensors have CUDA's devices, dtypes and strides but no values; CPU tensors stay real.
 
-It changes torch for good, so it needs a process of its own. It cannot check values, NCCL, CUDA graphs or Inductor.
+It changes torch for good, so it needs a process of its own. It cannot check values, NCCL, CUDA graphs or Triton.
 """
 
 import traceback
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
 import torch
@@ -14,6 +14,9 @@ from torch._subclasses import fake_tensor
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+from udbm_plugin.inference import runner
+from udbm_plugin.inference.engine import fit
 
 aten = torch.ops.aten
 CUDA = torch.device("cuda", 0)
@@ -141,6 +144,7 @@ def fake_card():
         "get_device_name": "fake card",
         "get_device_capability": (8, 0),
         "get_arch_list": ["sm_80"],
+        "memory_snapshot": [],
         "mem_get_info": (80 << 30, 80 << 30),
         **dict.fromkeys(("memory_reserved", "memory_allocated", "max_memory_allocated"), 0),
         **dict.fromkeys(("_lazy_init", "manual_seed", "reset_peak_memory_stats", "is_current_stream_capturing"), None),
@@ -162,6 +166,9 @@ def fake_card():
             stack.enter_context(mock.patch.object(torch.cuda, name, lambda *_, answer=answer, **__: answer))
         for owner, name, replacement in (
             (torch.cuda, "synchronize", lambda *_: card.note("sync")),
+            (torch.cuda, "device_of", lambda _: nullcontext()),
+            (fit, "runs_triton", lambda _: False),
+            (runner, "GraphedEngine", lambda engine, _: lambda x, time, *more: engine(x, engine.at(time), *more)),
             (torch.nn.Module, "to", move_once),
             (fake_tensor, "init_gpu_context", lambda _: None),
             (torch, "Generator", Generator),

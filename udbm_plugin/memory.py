@@ -29,10 +29,16 @@ def _trim() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+def _kept_by_graphs(device: torch.device) -> int:
+    """The working memory of CUDA graphs, which torch counts as cached although nothing else can use it."""
+    pools = (s for s in torch.cuda.memory_snapshot() if s["device"] == device.index and any(s["segment_pool_id"]))
+    return sum(segment["total_size"] - segment["allocated_size"] for segment in pools)
+
+
 def free_memory(device: torch.device) -> int:
     """The bytes that this process can still take on `device`."""
     if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device) - _kept_by_graphs(device)
         return torch.cuda.mem_get_info(device)[0] + cached
     free = psutil.virtual_memory().available
     container = Path("/sys/fs/cgroup/memory.max")
@@ -51,7 +57,7 @@ def used_memory(device: torch.device) -> int:
 
 def peak_memory(device: torch.device) -> int:
     if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
+        return torch.cuda.max_memory_allocated(device) + _kept_by_graphs(device)
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
     status = Path("/proc/self/status")  # Linux's getrusage includes the peak of the program that started this one

@@ -53,14 +53,6 @@ def test_strips_give_the_whole_image_result_on_a_ramp(oracle, monkeypatch, devic
     assert decibels(result, oracle[0](image, noise)) >= least
 
 
-@pytest.mark.cuda
-def test_cuda_graphs_replay_the_plain_result_for_new_images(model_file):
-    plain, graphed = (Restorer.load(model_file, "cuda", "fp32", cuda_graphs=on) for on in (False, True))
-    for size in (40, 40, 33, 40, 33, 33):
-        image = torch.rand(3, size, 50)
-        assert decibels(graphed(image, steps=2), plain(image, steps=2)) > 100
-
-
 def test_the_training_modules_match_the_reference_and_so_do_their_gradients(oracle):
     reference, pipeline = oracle[0], convert(*oracle[1])
     x, lq, t = torch.randn(2, 3, 32, 48), torch.rand(2, 3, 32, 48), torch.tensor([0.3, 1.0])

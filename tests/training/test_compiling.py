@@ -27,7 +27,7 @@ from support import (
 )
 
 from udbm_plugin.models import RestorationModel
-from udbm_plugin.networks import fusion
+from udbm_plugin.networks import fusion, trials
 from udbm_plugin.training import compiling
 
 SMALL = [*PLAIN, "network_g={type: NAFNet, width: 4, enc_blk_nums: [3], dec_blk_nums: [2], middle_blk_num: 0}"]
@@ -55,7 +55,7 @@ def compiler(monkeypatch):
 
     torch._dynamo.reset()
     monkeypatch.setattr(torch, "compile", lambda function, options, **more: original(function, backend=backend, **more))
-    monkeypatch.setattr(fusion, "seconds", seconds)
+    monkeypatch.setattr(trials, "seconds", seconds)
     yield seen
     torch._dynamo.reset()
 
@@ -128,10 +128,10 @@ def with_wrong_gradient(x):
 @pytest.mark.parametrize(
     ("fault", "line"),
     [
-        ({"pace": 0.99}, "Running eagerly: compiled code takes 0.99 s where eager takes 1 s"),
+        ({"pace": 0.99}, "Running eagerly: it takes 0.99 s compiled and 1 s eagerly"),
         ({"change": broken}, "Running eagerly, because torch.compile failed: no compiler here. "),
-        ({"change": with_wrong_gradient}, "Running eagerly, because compiled code differs"),
-        ({"change": lambda x: x * torch.nan}, "Running eagerly, because compiled code differs"),
+        ({"change": with_wrong_gradient}, "Running eagerly, because running compiled differs"),
+        ({"change": lambda x: x * torch.nan}, "Running eagerly, because running compiled differs"),
     ],
 )
 def test_a_trial_that_loses_is_logged_and_leaves_no_trace(data_root, tmp_path, compiler, long_run, eager, fault, line):
@@ -163,7 +163,7 @@ def test_a_resumed_run_keeps_its_choice(data_root, tmp_path, compiler, long_run,
 def test_all_ranks_follow_the_one_that_failed(data_root, tmp_path, compiler, monkeypatch):
     model = model_for(tmp_path, train_options(data_root), *SMALL, "train:compile=true")
     monkeypatch.setattr(
-        compiling.distributed, "gather", lambda mine: [mine, mine and fusion.Trial(failure="it has no gcc.")]
+        compiling.distributed, "gather", lambda mine: [mine, mine and trials.Trial(failure="it has no gcc.")]
     )
     step(model, 1)
     assert not model.compiling.fusion.on and model.compiling.trial.failure == "it has no gcc."
@@ -244,7 +244,7 @@ def test_inductor_trains_two_ranks_that_accumulate_and_recompute_and_resumes_exa
         ("auto", 600, {}, None),
         ("auto", 1e-9, {}, "Running compiled"),
         ("auto", 1e-9, {"pace": 2}, "Running eagerly: "),
-        ("true", 600, {"change": lambda x: x * 1.1}, "compiled code differs"),
+        ("true", 600, {"change": lambda x: x * 1.1}, "running compiled differs"),
     ],
 )
 def test_a_large_test_set_gets_the_same_choice(

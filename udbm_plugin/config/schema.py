@@ -33,8 +33,8 @@ from udbm_plugin.data.options import (
     entry_schema,
 )
 from udbm_plugin.hardware import Precision
-from udbm_plugin.networks.fusion import Choice
 from udbm_plugin.networks.spec import Measure, Stage
+from udbm_plugin.networks.trials import Choice
 from udbm_plugin.registries import lookup
 from udbm_plugin.sections import FolderName, OpenSection, Section
 from udbm_plugin.signatures import require_arguments
@@ -226,6 +226,9 @@ class Training(Section):
     compile: Choice = "auto"
     """Run the step through `torch.compile`, once its loss and gradients match the eager ones. `auto` tries that in a
     stage of ten minutes or more, and keeps the faster. A failure is logged, and the run goes on eagerly."""
+    cuda_graphs: bool = True
+    """On a GPU, replay our archs' kernels instead of launching them one by one, if a trial finds that right and
+    faster, and memory is ample."""
     max_skipped: PositiveInt = 20
     """Stop after this many steps in a row with a non-finite loss or gradient. Such steps are always skipped."""
 
@@ -275,8 +278,8 @@ class Validation(Section):
     compile: Choice = "auto"
     """As `train.compile`, in test.py, for each image size up to a megapixel. `auto` tries it if ten minutes' worth of
     that size are left in the set."""
-    cuda_graphs: bool = False
-    """In test.py on a GPU, replay the kernels of repeated image sizes."""
+    cuda_graphs: bool = True
+    """On a GPU, replay the kernels of repeated image sizes."""
 
     @model_validator(mode="after")
     def _samples(self) -> "Validation":

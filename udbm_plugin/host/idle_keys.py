@@ -114,7 +114,7 @@ def _of_ours(opt: Opt, model: Any) -> Iterator[Rule]:
     rules: list[tuple[object, list[str], str]] = [
         (not bridge, ["val.steps", "val.eta", "val.seed"], "the model is no bridge"),
         (bridge and options.val.steps == 1, ["val.eta"], "val.steps is 1"),
-        (training or model.device.type != "cuda", ["val.cuda_graphs"], "it is for test.py on a GPU"),
+        (model.device.type != "cuda", ["val.cuda_graphs", "train.cuda_graphs"], "it is for a GPU"),
         (training or not options.val.save_img, ["val.suffix"], "it names the images that test.py saves"),
         (not options.path.pretrain_network_g, ["path.param_key_g"], "there is no pretrain_network_g"),
         (not options.path.pretrain_network_u, ["path.param_key_u"], "there is no pretrain_network_u"),

@@ -27,7 +27,7 @@ from udbm_plugin.files import shipped_options
 from udbm_plugin.host import inputs
 from udbm_plugin.memory import TensorBytes, free_memory, keep_freed_memory, peak_memory, reset_peak, used_memory
 from udbm_plugin.networks.checkpoint import write_checkpoint
-from udbm_plugin.networks.fusion import seconds
+from udbm_plugin.networks.trials import seconds
 from udbm_plugin.registries import require_registered
 from udbm_plugin.training.phases import plan_phases
 from udbm_plugin.training.progress import Span
@@ -167,10 +167,12 @@ def _plan_stage(
 
     device, share, batch = model.device, len(phase.slots), next(batches)
     errors = _errors(model, exact, span, _first(batch, 1))
+    model.compiling.settled = True  # CUDA graphs wait for the real shape
     step(_first(batch, 1))  # which makes the optimiser's state
     largest = _largest_part(model, batch)
     part = max(1, min(phase.part, share, largest))
     model.keeper.health.record = {}  # it takes its samples from the next batch, as from a run's first
+    model.compiling.settled = False
     times = [seconds(partial(step, _first(batch, part)), device)]
     reset_peak(device)  # cuDNN has searched for its algorithms
     while len(times) < 2 or (len(times) < 50 and sum(times[1:]) < _SECONDS):

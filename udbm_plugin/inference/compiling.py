@@ -10,7 +10,7 @@ import torch
 from udbm_plugin.inference.restorer import Restoration, Restorer
 from udbm_plugin.inference.runner import WHOLE_PIXELS
 from udbm_plugin.networks import fusion
-from udbm_plugin.networks.fusion import Choice
+from udbm_plugin.networks.trials import Choice
 
 logger = logging.getLogger("basicsr")
 _SAMPLE = 3  # images of a size that `auto` times first
@@ -32,7 +32,7 @@ class SizeCompiling:
             logger.info(f"Compiling for images of {size[-1]}×{size[-2]}. `val.compile: false` skips this.")
             trial = switch.trial(restore, _gap, _LIMITS[self.restorer.dtype], device)
             self.compiled[size], self.failed = trial.wins(self.choice), trial.failure is not None
-            (logger.warning if self.failed else logger.info)(trial.report(self.compiled[size]))
+            (logger.warning if self.failed else logger.info)(switch.report(trial, self.compiled[size]))
         start = time.perf_counter()
         with switch.switched(self.compiled.get(size, False)):
             done = restore()  # which waits for the device

@@ -11,8 +11,8 @@ from udbm_plugin.files import write_bytes
 from udbm_plugin.inference.restorer import Restorer
 from udbm_plugin.networks.building import call
 from udbm_plugin.networks.checkpoint import SPEC_KEY, read_checkpoint, weights_of, write_checkpoint
-from udbm_plugin.networks.fusion import quietly
 from udbm_plugin.networks.pipeline import Pipeline, to_signed, to_unit
+from udbm_plugin.networks.trials import quietly
 
 TOLERANCE = 1e-3  # a quarter of an 8-bit level
 

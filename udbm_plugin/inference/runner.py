@@ -36,7 +36,7 @@ class Runner:
         self.engines = {network: engine for network in pipeline.children() if (engine := engine_for(network, dtype))}
         self.fusion = Fusion()
         use_graphs = cuda_graphs and device.type == "cuda"
-        self.graphs = {network: GraphedEngine(engine) for network, engine in self.engines.items() if use_graphs}
+        self.graphs = {net: GraphedEngine(engine, device) for net, engine in self.engines.items() if use_graphs}
 
     def _engine(self, network: nn.Module) -> Engine | None:
         engine = self.engines.get(network)

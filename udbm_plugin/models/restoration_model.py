@@ -84,9 +84,9 @@ class RestorationModel(StagedModel):
             self.fed, self.part = self.batches.holding(len(self.lq)), slice(None)
 
     def run(self, network: nn.Module, x: Tensor, time: Tensor | None = None) -> Tensor:
-        """Call a network as training does: padded as it needs, in the run's precision, and compiled if that won."""
+        """Call a network as training does: padded as it needs, in the run's precision, and in the fastest way."""
         with autocast(self.device, self.dtype):
-            return call(network, x, time, self.compiling.fusion.stand_in(network))
+            return call(network, x, time, self.compiling.stand_in(network))
 
     def compute_losses(self) -> Losses:
         """Set `output`, and return the losses to add up. `lq` and `gt` are the rows `part` of this rank's batch."""
@@ -165,7 +165,7 @@ class RestorationModel(StagedModel):
     def restorer(self) -> Restorer:
         """Of the current EMA weights."""
         val = self.options.val
-        return Restorer(self.averaged_pipeline(), self.device, val.precision, val.cuda_graphs and self.validator.strict)
+        return Restorer(self.averaged_pipeline(), self.device, val.precision, val.cuda_graphs)
 
     @cached_property
     def _sizes(self) -> SizeCompiling:

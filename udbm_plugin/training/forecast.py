@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from udbm_plugin.networks.fusion import seconds
 from udbm_plugin.networks.spec import Stage
+from udbm_plugin.networks.trials import seconds
 from udbm_plugin.training.compiling import FEWEST_STEPS
 from udbm_plugin.training.optimization import Optimization, build_optimizers
 from udbm_plugin.training.parts import Parts

@@ -50,6 +50,11 @@ class FFTLoss(nn.Module):
         return self.loss_weight * torch.fft.rfft2(output - target, norm="ortho").abs().mean()
 
 
+def _batchable() -> tuple[object, ...]:
+    """The losses that are known to work under `torch.vmap`."""
+    return PSNRLoss, FFTLoss, *(registered("loss", name) for name in ("L1Loss", "MSELoss", "CharbonnierLoss"))
+
+
 class Criterion(nn.Module):
     """A registered loss, taken one sample at a time if `per_sample`."""
 
@@ -70,7 +75,9 @@ class Criterion(nn.Module):
         self.inputs = 1 if names[1:2] == ["weight"] or (len(names) == 1 and names != ["args"]) else 2
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
-        if self.per_sample:
+        if self.per_sample and output.is_cuda and type(self.loss) in _batchable():  # a loop would launch far more
+            value = torch.vmap(self._value)(output[:, None], target[:, None])
+        elif self.per_sample:
             value = torch.stack([self._value(*pair) for pair in zip(output.split(1), target.split(1), strict=True)])
         else:
             value = self._value(output, target)

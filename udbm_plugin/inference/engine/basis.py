@@ -36,4 +36,4 @@ def reading(weight: Tensor) -> Tensor:
 
 def reading_centred(weight: Tensor) -> Tensor:
     """The same, for a layer that should see its input without the mean."""
-    return _reflect(weight, 1, 0)
+    return _reflect(weight, 1, 0) if weight.shape[1] <= NARROW else weight - weight.mean(1, keepdim=True)

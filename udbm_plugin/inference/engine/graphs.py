@@ -1,5 +1,6 @@
-"""CUDA graphs for the engine. On a GPU, launching its small kernels takes longer than running them."""
+"""Replaying the engine's kernels for a size that comes again."""
 
+import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,9 +9,8 @@ import torch
 from torch import Tensor
 
 from udbm_plugin.archs.layers import Window
-from udbm_plugin.inference.engine.unet import Engine, Timed
-
-_KEPT = 12  # shapes and times; a graph holds on to its memory
+from udbm_plugin.inference.engine.unet import TIMES_KEPT, Engine, Timed
+from udbm_plugin.networks.graphs import Recorder
 
 
 class _Capture(NamedTuple):
@@ -23,29 +23,34 @@ class _Capture(NamedTuple):
 class GraphedEngine:
     """Runs a shape and time plainly the first time, which also warms it up, and replays it from the second on."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, device: torch.device) -> None:
+        self.engine, self.recorder = engine, Recorder(device)
         self.captures: OrderedDict[object, _Capture | None] = OrderedDict()
+        self.lock, self.finished = threading.Lock(), torch.cuda.Event()  # callers' threads and streams take turns
 
+    @torch.inference_mode()
     def __call__(
         self, image: Tensor, time: float | None, window: Window | None, progress: Callable[[float], None]
     ) -> Tensor:
         key = image.shape, time, window
-        if key not in self.captures:
-            self.captures[key] = None
-            if len(self.captures) > _KEPT:
-                self.captures.popitem(last=False)
-            return self.engine(image, self.engine.at(time), window, progress)
-        self.captures.move_to_end(key)
-        with torch.cuda.device(image.device):
-            capture = self.captures[key] = self.captures[key] or self._capture(image, time, window)
-            capture.image.copy_(image)
-            capture.graph.replay()
+        with self.lock, torch.cuda.device_of(image):
+            if key not in self.captures:
+                self.captures[key] = None
+                if len(self.captures) > TIMES_KEPT:
+                    self.captures.popitem(last=False)
+                output = self.engine(image, self.engine.at(time), window, lambda _: None)
+            else:
+                self.captures.move_to_end(key)
+                capture = self.captures[key] = self.captures[key] or self._capture(image, time, window)
+                self.finished.wait()
+                capture.image.copy_(image)
+                capture.graph.replay()
+                output = capture.output.clone()
+                self.finished.record()
         progress(1)
-        return capture.output.clone()
+        return output
 
     def _capture(self, image: Tensor, time: float | None, window: Window | None) -> _Capture:
-        graph, image, timed = torch.cuda.CUDAGraph(), image.clone(), self.engine.at(time)
-        with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
-            output = self.engine(image, timed, window, lambda _: None)
+        image, timed = image.clone(), self.engine.at(time)
+        graph, output = self.recorder.record(lambda: self.engine(image, timed, window, lambda _: None))
         return _Capture(graph, image, output, timed)

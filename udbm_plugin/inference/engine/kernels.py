@@ -86,16 +86,22 @@ class WideNormConv:
         return self.conv(normalize(x, self.eps, self.gain, self.bias))
 
 
+def with_affine(conv: nn.Conv2d, affine: Affine) -> tuple[Tensor, Tensor]:
+    """A matrix and a bias for conv(affine(norm x)). They take a stored pixel, divided by its centred length."""
+    assert conv.bias is not None
+    matrix = conv.weight.flatten(1)
+    weight = basis.reading_centred(matrix * (affine.gain * conv.in_channels**0.5))
+    return weight, conv.bias + (matrix * affine.bias).sum(1)
+
+
 class NarrowNormConv:
     """The same for a map in the basis of `basis.py`. All but one factor for each pixel goes into the weights."""
 
     def __init__(self, conv: nn.Conv2d, affine: Affine, eps: float, dtype: torch.dtype) -> None:
-        assert conv.bias is not None
-        channels, matrix = conv.in_channels, conv.weight.flatten(1)
-        weight = basis.reading_centred(matrix * (affine.gain * channels**0.5))
-        self.conv = Conv(weight[..., None, None], conv.bias + (matrix * affine.bias).sum(1), dtype)
-        self.eps = matrix.new_full((1,), channels * eps)
-        self.widen = matrix.is_cpu and channels % _VECTOR > 0
+        channels, (weight, bias) = conv.in_channels, with_affine(conv, affine)
+        self.conv = Conv(weight[..., None, None], bias, dtype)
+        self.eps = weight.new_full((1,), channels * eps)
+        self.widen = weight.is_cpu and channels % _VECTOR > 0
 
     def __call__(self, x: Tensor) -> Tensor:
         length = torch.linalg.vector_norm(x, dim=1, keepdim=True)
@@ -103,6 +109,3 @@ class NarrowNormConv:
         if x.dtype == factor.dtype:
             return self.conv(x * factor)
         return self.conv(x.float().mul_(factor).to(x.dtype) if self.widen else x * factor.to(x.dtype))
-
-
-NormConv = WideNormConv | NarrowNormConv

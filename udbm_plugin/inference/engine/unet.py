@@ -1,89 +1,26 @@
-"""Running the U-Net for inference: in place and in strips of rows, with the whole-image result.
+"""Running the U-Net for inference: in place and in strips of rows, with the whole-image result."""
 
-A block's only non-local operation is one mean. So it runs in two passes over the strips: the first fills y and sums
-it, and the second updates x in place. Memory is then two full-size maps, plus the skips.
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import NamedTuple, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from udbm_plugin.archs.block import NAFBlock, scaled
-from udbm_plugin.archs.layers import LOCAL_MEAN_BYTES, Window, gate, local_mean
+from udbm_plugin.archs.block import NAFBlock
+from udbm_plugin.archs.layers import LOCAL_MEAN_BYTES, Window
 from udbm_plugin.archs.unet import UNet
-from udbm_plugin.inference.engine.basis import NARROW, reading, writing
-from udbm_plugin.inference.engine.cores import CORES
-from udbm_plugin.inference.engine.kernels import Conv, ImageConv, NarrowNormConv, NormConv, WideNormConv
-from udbm_plugin.inference.engine.snapshot import Snapshot
-from udbm_plugin.inference.engine.strips import Strip, strip_bytes, strips_of
+from udbm_plugin.inference.engine.basis import reading, writing
+from udbm_plugin.inference.engine.block import Block, parts_of
+from udbm_plugin.inference.engine.kernels import Conv, ImageConv
+from udbm_plugin.inference.engine.strips import strip_bytes, strips_of
 from udbm_plugin.inference.engine.workspace import new_map, workspace
+from udbm_plugin.networks.snapshot import Snapshot
 
-_TIMES_KEPT = 10
-
-
-class _Part(NamedTuple):
-    """The views of one strip, which a level's blocks share."""
-
-    strip: Strip
-    x: Tensor
-    halo: Tensor
-    y: Tensor
-    y_rows: Tensor
+TIMES_KEPT = 10
 
 
-def _parts(x: Tensor, y: Tensor) -> list[_Part]:
-    rows = y[0].permute(1, 2, 0)
-    return [_Part(s, s.of(x), s.halo.of(x), s.of(y), rows[s.top : s.bottom]) for s in strips_of(x)]
-
-
-class _Block:
-    def __init__(self, block: NAFBlock, dtype: torch.dtype) -> None:
-        self.source, self.dtype = block, dtype
-        wide = block.conv1.in_channels > NARROW
-        self.wide = [Conv(conv.weight, conv.bias, dtype) for conv in (block.conv1, block.conv4) if wide]
-        self.conv2 = Conv(block.conv2.weight, block.conv2.bias, dtype, 1, groups=block.conv2.groups)
-        self.conv3, self.conv5 = (
-            Conv(writing(weight), writing(bias), dtype)
-            for weight, bias in (scaled(block.conv3, block.beta), scaled(block.conv5, block.gamma))
-        )
-        attention = cast(nn.Conv2d, block.sca[1])
-        self.sca = cast(Tensor, attention.bias), attention.weight.flatten(1)
-        self.attend = Conv(attention.weight, attention.bias, dtype)  # the same map, for TLC's many means
-
-    def at(self, embedded: Tensor | None) -> list[NormConv]:
-        """norm1 with conv1, and norm2 with conv4, at one time."""
-        block = self.source
-        kind, convs = (WideNormConv, self.wide) if self.wide else (NarrowNormConv, [block.conv1, block.conv4])
-        parts = zip(convs, block.affines(embedded), (block.norm1, block.norm2), strict=True)
-        return [kind(conv, affine, norm.eps, self.dtype) for conv, affine, norm in parts]  # type: ignore[arg-type]
-
-    def __call__(self, y: Tensor, parts: list[_Part], timed: list[NormConv], window: Window | None) -> None:
-        """Update x in place, with y as scratch space."""
-        (height, width), (conv1, conv4), sums, local = y.shape[2:], timed, [], None
-        for part in parts:
-            CORES.adapt()
-            torch.mul(*part.strip.without_halo(self.conv2(conv1(part.halo))).chunk(2, 1), out=part.y)
-            sums.append(part.y_rows.sum(1))  # by row, so that bf16's rounding averages out
-        conv3, attention = self.conv3, None
-        if window is None or (window[0] >= height and window[1] >= width):
-            total = (sums[0] if len(sums) == 1 else torch.cat(sums)).sum(0, dtype=torch.float32)
-            attention = torch.addmv(*self.sca, total, alpha=1 / (height * width)).view(-1, 1, 1)
-            if height * width > 100 * len(attention):  # then the weights are far smaller than y
-                conv3, attention = Conv(conv3.weight * attention, conv3.bias, self.dtype), None
-        else:
-            local = local_mean(y, window)
-        for part in reversed(parts):  # the last ones are still in the cache
-            CORES.adapt()
-            if local is not None:
-                attention = self.attend(part.strip.of(local))
-            conv3.add_to(part.x, part.y if attention is None else part.y.mul_(attention.to(self.dtype)))
-            self.conv5.add_to(part.x, gate(conv4(part.x)))
-
-
-Timed = dict[_Block, list[NormConv]]
+Timed = dict[Block, list[Any]]
 """The layers that depend on the time."""
 
 
@@ -91,7 +28,7 @@ class Engine:
     """A frozen copy of `network` that takes one image at a time."""
 
     @torch.no_grad()
-    def __init__(self, network: UNet, dtype: torch.dtype) -> None:
+    def __init__(self, network: UNet, dtype: torch.dtype, kind: type[Block] = Block) -> None:
         self.network, self.dtype = network, dtype
         # Once glibc has freed a block this large, it keeps the strips' memory instead of faulting it in each time.
         torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
@@ -107,13 +44,13 @@ class Engine:
             for conv in _convs(network.ups)
         ]
         self.levels = [
-            [_Block(cast(NAFBlock, block), dtype) for block in level.children()]
+            [(kind if kind.suits(block) else Block)(block, dtype) for block in cast(Iterable[NAFBlock], level)]
             for level in (*network.encoders, network.middle_blks, *network.decoders)
         ]
         self.snapshot = Snapshot(network)
         blocks = [block for level in self.levels for block in level]
 
-        @lru_cache(_TIMES_KEPT)
+        @lru_cache(TIMES_KEPT)
         @torch.inference_mode()
         def at(time: float | None) -> Timed:
             with torch.autocast(network.intro.weight.device.type, enabled=False):
@@ -123,14 +60,16 @@ class Engine:
         self.at = at
 
     def memory_needed(self, pixels: int, tlc: bool) -> int:
-        """x, y, half a map of slack, TLC's maps, what a strip makes on its way, and oneDNN's packed weights."""
+        """x, y, half a map of slack, TLC's maps, what a strip makes on its way, and further forms of the weights."""
         size = pixels * self.network.width * self.dtype.itemsize
         packed = sum(map(Tensor.numel, self.snapshot.weights)) * self.dtype.itemsize * self.intro.onednn
+        timed = TIMES_KEPT * sum(block.timed_bytes for level in self.levels for block in level)
         return (
             int(2.5 * size)
             + tlc * (size + pixels * LOCAL_MEAN_BYTES)
             + 8 * min(size, strip_bytes(self.intro.weight))
             + packed
+            + timed
         )
 
     @torch.inference_mode()
@@ -142,13 +81,13 @@ class Engine:
         def run_level(x: Tensor) -> Tensor:
             done, blocks = next(levels)
             y = make(x.shape[1:], True)
-            parts = _parts(x, y)
+            parts = parts_of(x, y)
             for block in blocks:
                 block(y, parts, timed[block], block.source.window or self.network.window_at(x.shape[1], window))
             progress(done / len(self.levels))
             return x
 
-        with workspace(padded, top) as make:
+        with workspace(padded, top) as make, torch.cuda.device_of(image):
             x = _edge(self.intro, padded, make(top, False))
             del padded
             for down in self.downs:
