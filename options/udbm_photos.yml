@@ -4,7 +4,7 @@ name: udbm_photos
 data_root: datasets/photos
 
 network_u: {width: 8, depth: 1}
-network_g: {width: 24, depth: 2}
+network_g: {width: 24, depth: 3}
 
 _shared: &shared {jpeg: 0.25, resize: 0.06, grain: 0.06}
 _photo: &photo {dataroot_gt: train/photos, zoom: [0.4, 1.1], sometimes: *shared}
@@ -14,9 +14,9 @@ _val: &val {type: AiODataset, dataroot_gt: val/photos, max_images: 10}
 datasets:
   train:
     name: photos
-    gt_size: 64
-    batch_size_per_gpu: 12
-    num_worker_per_gpu: 0
+    gt_size: 128
+    batch_size_per_gpu: 32
+    num_worker_per_gpu: 14
     cache_mb: 1500
     tasks:
       drizzle: {<<: *photo, ratio: 1, degrade: drizzle}
@@ -43,11 +43,7 @@ datasets:
 train:
   total_iter: 19600
   estimator_iter: 600
-  global_batch: 12
-  phases:  # small crops learn detail soonest, and larger ones make the pooled means like a photo's
-    - {iters: 9000}
-    - {iters: 7000, gt_size: 96, global_batch: 8}
-    - {iters: 3000, gt_size: 160, global_batch: 4}
+  global_batch: 32
   optim_g: {lr: 2e-3, weight_decay: 0.05}
   ema_decay: 0.998
   terminal_share: 0.85

@@ -1,4 +1,4 @@
-"""Pictures that are no photos, and that a model must leave alone: flat colours, documents, screens and cut-outs."""
+"""Generated pictures that a model must leave alone: flat colours, documents, screens, cut-outs and stars."""
 
 import string
 from pathlib import Path
@@ -83,4 +83,16 @@ def cutout(rng: Generator, photo: np.ndarray) -> np.ndarray:
     return (share * thing + (1 - share) * ground).round().astype(np.uint8)
 
 
-KINDS = (flat, flat, flat, document, screen, cutout, cutout)  # the first and the last are most like haze and darkness
+def stars(rng: Generator, photo: np.ndarray) -> np.ndarray:
+    """A night sky, which is like darkness, noise and snow at once."""
+    sky = np.array(_colour(rng, 0, 30), np.float32) + rng.normal(0, rng.uniform(0, 4), (SIDE, SIDE, 3))
+    for size, most in ((0.6, 1500), (1.2, 300), (2.5, 40), (6, 6)):
+        points, count = np.zeros((SIDE, SIDE, 3), np.float32), int(most * rng.random() ** 2) + 1
+        tints = np.exp(rng.normal(0, 0.2, (count, 1)) * [1, 0, -1])
+        points[tuple(rng.integers(SIDE, size=(2, count)))] = rng.exponential(110, (count, 1)) * tints
+        sky += cv2.GaussianBlur(points, None, size) * (2 * np.pi * size**2)
+    return sky.clip(0, 255).round().astype(np.uint8)
+
+
+# Flat colours and cut-outs are most like haze and darkness.
+KINDS = (flat, flat, flat, document, screen, cutout, cutout, stars)

@@ -4,11 +4,14 @@
   photos    the photos, and in `train` two more gradings of each
   lit       those that are plainly neither dark nor hazy, and so can be the targets of those two
   night     each photo as a night scene
-  graphics  generated pictures that are no photos
+  graphics  generated pictures, such as documents
 """
 
 import argparse
+import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -52,20 +55,25 @@ def is_lit(photo: np.ndarray) -> bool:
     return bool(0.3 <= small.mean() <= 0.62 and shadow < 0.15 and highlight > 0.72)
 
 
+def prepare_photo(output: Path, index: int, source: Path) -> None:
+    photo, rng, held_out = read_image(source), rng_for(0, "photo", index), index % 10 == 5
+    split = output / ("val" if held_out else "train")
+    for number, version in enumerate([photo, *(graded([photo], rng)[0] for _ in range(0 if held_out else 2))]):
+        path = split / "photos" / f"{index}_{number}.png"
+        write_image(path, version)
+        if is_lit(version):
+            (split / "lit").mkdir(exist_ok=True)
+            shutil.copyfile(path, split / "lit" / path.name)
+    write_image(split / "night" / f"{index}.png", at_night(photo, rng_for(0, "night", index)))
+    for number, kind in enumerate(graphics.KINDS):
+        if rng.random() < 0.5:
+            write_image(split / "graphics" / f"{index}_{kind.__name__}{number}.png", kind(rng, photo))
+
+
 def prepare(source: Path, output: Path) -> None:
-    for index, name in enumerate(sorted(list_images(source))):
-        photo, rng, held_out = read_image(source / name), rng_for(0, "photo", index), index % 10 == 5
-        split = output / ("val" if held_out else "train")
-        for number, version in enumerate([photo, *(graded([photo], rng)[0] for _ in range(0 if held_out else 2))]):
-            path = split / "photos" / f"{index}_{number}.png"
-            write_image(path, version)
-            if is_lit(version):
-                (split / "lit").mkdir(exist_ok=True)
-                shutil.copyfile(path, split / "lit" / path.name)
-        write_image(split / "night" / f"{index}.png", at_night(photo, rng_for(0, "night", index)))
-        for number, kind in enumerate(graphics.KINDS):
-            if rng.random() < 0.5:
-                write_image(split / "graphics" / f"{index}_{kind.__name__}{number}.png", kind(rng, photo))
+    paths = [source / name for name in sorted(list_images(source))]
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        list(threads.map(partial(prepare_photo, output), range(len(paths)), paths))
 
 
 if __name__ == "__main__":
