@@ -15,9 +15,10 @@ class Affine(NamedTuple):
     gain: Tensor
     bias: Tensor
 
-    def __call__(self, x: Tensor) -> Tensor:
-        gain, bias = (part.to(x.dtype)[..., None, None] for part in self)
-        return torch.addcmul(bias, x, gain)
+
+def _mapped(x: Tensor, affine: Affine) -> Tensor:
+    gain, bias = (part.to(x.dtype)[..., None, None] for part in affine)
+    return torch.addcmul(bias, x, gain)
 
 
 class ChannelNorm(nn.LayerNorm):
@@ -27,7 +28,7 @@ class ChannelNorm(nn.LayerNorm):
         return Affine(self.weight[None], self.bias[None])
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.affine()(normalize(x, self.eps))
+        return _mapped(normalize(x, self.eps), self.affine())
 
 
 class GainNorm(nn.Module):
@@ -103,8 +104,8 @@ def _modulated(norm: nn.Module, x: Tensor, modulation: Affine | None) -> Tensor:
         return norm(x)
     if is_plain(norm, GainNorm):  # saves a pass over x
         norm = cast(GainNorm, norm)
-        return norm.affine(modulation)(normalize(x, norm.eps))
-    return modulation(norm(x))
+        return _mapped(normalize(x, norm.eps), norm.affine(modulation))
+    return _mapped(norm(x), modulation)
 
 
 def _scaled_output(conv: nn.Conv2d, x: Tensor, scale: Tensor) -> Tensor:
