@@ -29,7 +29,7 @@ datasets:
       grain: {<<: *photo, ratio: 1, degrade: grain}
       blur: {<<: *photo, ratio: 1, degrade: blur, zoom: [0.6, 1.1]}
       clean: {ratio: 5, dataroot_gt: train/photos, degrade: clean, zoom: [0.2, 1.3], regrade: 0.3}
-      night: {ratio: 3, dataroot_gt: train/night, degrade: clean, zoom: [0.2, 0.4]}
+      night: {ratio: 3, dataroot_gt: train/night, degrade: clean, zoom: [0.3, 0.9]}
       graphics: {ratio: 3, dataroot_gt: train/graphics, degrade: clean}
   val_1: {<<: *val, name: shower, degrade: shower}
   val_2: {<<: *val, name: downpour, degrade: downpour}
@@ -44,10 +44,14 @@ train:
   total_iter: 19600
   estimator_iter: 600
   global_batch: 32
+  phases:  # small crops learn detail soonest, and larger ones make the pooled means like a photo's
+    - {iters: 14000}
+    - {iters: 5000, gt_size: 256, global_batch: 12}
+  compile: true
   optim_g: {lr: 2e-3, weight_decay: 0.05}
   ema_decay: 0.998
   terminal_share: 0.85
   precision: auto
 
 val: {val_freq: 10000}
-logger: {print_freq: 200, save_checkpoint_freq: 500, keep_checkpoints: 3}
+logger: {print_freq: 500, save_checkpoint_freq: 5000, keep_checkpoints: 3}

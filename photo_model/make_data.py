@@ -29,7 +29,10 @@ def at_night(photo: np.ndarray, rng: Generator) -> np.ndarray:
     """As dark as an underexposed photo, but with lamps, lit windows and pools of light, and so to be left alone."""
     image = pictures.shrink(photo, 384).astype(np.float32) / 255
     height, width = image.shape[:2]
-    lamps, warm = np.zeros((height, width), np.uint8), np.float32([1, 0.85, 0.6]) ** np.float32(rng.normal(0.5, 0.9))
+    lamps, warm = (
+        np.zeros((height, width), np.uint8),
+        np.array([1, 0.85, 0.6], np.float32) ** np.float32(rng.normal(0.5, 0.9)),
+    )
     for _ in range(rng.integers(2, 25)):
         corner, size = rng.integers((width, height)), rng.integers(2, 16, 2)
         if rng.random() < 0.5:
@@ -39,7 +42,7 @@ def at_night(photo: np.ndarray, rng: Generator) -> np.ndarray:
     brightness = cv2.GaussianBlur(image.max(2), None, rng.uniform(1, 12))
     pools = (brightness >= np.percentile(brightness, rng.uniform(94, 99.5))).astype(np.float32)
     light = cv2.GaussianBlur(pools, None, rng.uniform(0.8, 6))[..., None] * rng.uniform(0.8, 1.4)
-    dusk = rng.uniform(0.1, 0.45) * np.float32([0.85, 0.95, 1.15]) ** np.float32(rng.normal(0.5, 1.2))
+    dusk = rng.uniform(0.1, 0.45) * np.array([0.85, 0.95, 1.15], np.float32) ** np.float32(rng.normal(0.5, 1.2))
     image = image ** rng.uniform(1, 1.8) * np.maximum(light, dusk)
     if rng.random() < 0.7:
         glow = cv2.GaussianBlur(lamps, None, 0.8) / 255 + cv2.GaussianBlur(lamps, None, rng.uniform(3, 12)) / 300
