@@ -7,16 +7,19 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 venv="${VENV:-.venv}"
 
+# Only the version in .python-version has builds of every package that we need.
+version=$(cat .python-version)
+suits() { "$1" -c "import sys; sys.exit(not sys.version.startswith('$version.'))" 2>/dev/null; }
 if [ ! -x "$venv/bin/pip" ]; then
-    supported='import sys; sys.exit(not (3, 10) <= sys.version_info[:2] <= (3, 12))'
-    for python in ${PYTHON:-python3 python3.12 python3.11 python3.10} ""; do
-        if [ -z "$python" ]; then
-            echo "BasicSR needs Python 3.10, 3.11 or 3.12. Install one, and name it in PYTHON." >&2
-            exit 1
-        fi
-        if "$python" -c "$supported" 2>/dev/null; then break; fi
-    done
+    python="${PYTHON:-python$version}"
+    if ! suits "$python"; then
+        echo "Python $version is needed, and $python is not that. Install it, or name it in PYTHON." >&2
+        exit 1
+    fi
     "$python" -m venv "$venv"
+elif ! suits "$venv/bin/python"; then
+    echo "$venv does not have Python $version. Delete it, or name another place in VENV, and run this again." >&2
+    exit 1
 fi
 pip() { "$venv/bin/python" -m pip --disable-pip-version-check "$@"; }
 # Without the flag, pip would print an error for each of BasicSR's dependencies that we leave out.
@@ -54,12 +57,13 @@ rm -f "$venv/udbm-installed"
 # BasicSR's own list of dependencies names these two, and pyiqa's the second. They overwrite tensorboard with a
 # version whose command does not start, and opencv-python-headless with one that needs libGL.
 pip uninstall -qq -y tb-nightly opencv-python
-# BasicSR's build would download a second torch unless it can use the installed one.
-add torch torchvision numpy cython wheel "setuptools>=77"
-add --no-build-isolation --no-deps basicsr
-add --no-build-isolation -e ".[dev]"
+add -e ".[dev]"
+# BasicSR is fetched again only if it is missing or damaged, so that your own checkout of it stays.
+if ! pip show -qq basicsr || [[ "$(damaged)" == *basicsr==* ]]; then
+    "$venv/bin/python" -I -m udbm_plugin.install_basicsr
+fi
 for package in $(damaged); do
-    if ! add --force-reinstall --no-build-isolation --no-deps "$package"; then
+    if ! add --force-reinstall --no-deps "$package"; then
         echo "$package has lost files, and pip cannot fetch it again. Delete $venv, and run this again." >&2
         exit 1
     fi

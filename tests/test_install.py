@@ -14,14 +14,14 @@ PYTHON = """#!/bin/sh
 if [ "$2" = - ]; then
     exec "{python}" -I -S -c "import sys; sys.path.append('{packages}'); exec(sys.stdin.read())"
 fi
-echo "$@" >> calls
+[ "$1" = -c ] || echo "$@" >> calls
 case "$*" in *"$FAILS"*) exit 1;; esac
 """
 
 
 @pytest.fixture
 def packages(tmp_path):
-    folder = tmp_path / "venv/lib/python3.11/site-packages"
+    folder = tmp_path / "venv/lib/python3.14/site-packages"
     for name, text in {
         "cv2.py": "",
         "headless-5.dist-info/METADATA": "Name: headless\nVersion: 5\n",
@@ -40,7 +40,7 @@ def packages(tmp_path):
 def install(tmp_path, packages):
     """Runs a copy of the script, and returns what it called."""
     shutil.copytree(REPO / "scripts", tmp_path / "scripts")
-    for name in ("pyproject.toml", "setup.py"):
+    for name in ("pyproject.toml", "setup.py", ".python-version"):
         shutil.copy(REPO / name, tmp_path)
 
     def install(**settings):
@@ -52,8 +52,8 @@ def install(tmp_path, packages):
 
 
 def test_a_sound_environment_is_left_alone(install):
-    calls = install()
-    assert "--no-deps basicsr" in calls and calls.endswith("-m udbm_plugin.gpus\n") and "--force" not in calls
+    calls = install(FAILS="show -qq basicsr")
+    assert "udbm_plugin.install_basicsr" in calls and calls.endswith("-m udbm_plugin.gpus\n") and "--force" not in calls
     assert install() == ""
 
 
@@ -61,7 +61,7 @@ def test_a_sound_environment_is_left_alone(install):
     ("harm", "repair"),
     [
         (lambda folder: (folder / "tb_nightly-2.dist-info").mkdir(), "-y tb-nightly opencv-python"),
-        (lambda folder: (folder / "cv2.py").unlink(), "--force-reinstall --no-build-isolation --no-deps headless==5"),
+        (lambda folder: (folder / "cv2.py").unlink(), "--force-reinstall --no-deps headless==5"),
         (lambda folder: shutil.rmtree(folder / "headless-5.dist-info"), "-e .[dev]"),
         (lambda folder: (folder / "udbm_plugin-1.dist-info/direct_url.json").write_text("a copy"), "-e .[dev]"),
     ],
@@ -71,6 +71,10 @@ def test_a_broken_environment_is_repaired(install, packages, harm, repair):
     install()
     harm(packages)
     assert repair in install()
+
+
+def test_an_environment_of_another_python_is_refused_and_kept(install, packages):
+    assert install(FAILS="sys.version", status=1) == "" and (packages / "cv2.py").exists()
 
 
 def test_an_install_that_failed_is_tried_again(install):
@@ -92,4 +96,4 @@ def test_nothing_that_we_ask_for_brings_the_rival_packages():
             assert "[" not in advice and "pyiqa" not in advice, path
             assert "basicsr" not in advice or "--no-deps" in advice, path
     manual = (REPO / "docs/install.md").read_text("utf-8")
-    assert INSTALL_PYIQA in manual and INSTALL_BASICSR.split(" && ")[1] in manual
+    assert INSTALL_PYIQA in manual and INSTALL_BASICSR in manual

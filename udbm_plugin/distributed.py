@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -15,7 +15,6 @@ import torch.distributed as dist
 from udbm_plugin.errors import UdbmError
 from udbm_plugin.interfaces import choose_gloo_interface
 
-T = TypeVar("T")
 _TIMEOUT = timedelta(hours=2)  # ranks wait this long for the slowest shard of a validation
 
 
@@ -86,7 +85,7 @@ def _host_group() -> Any:
     return dist.new_group(backend="gloo", timeout=_TIMEOUT)
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every rank's value, on every rank. It is also a barrier."""
     if world_size() == 1:
         return [value]

@@ -5,7 +5,7 @@ Advice never names one of our extras: `pip install '.[onnx]'` would replace an e
 
 from udbm_plugin.errors import UdbmError
 
-INSTALL_BASICSR = "pip install cython wheel setuptools && pip install --no-build-isolation --no-deps basicsr"
+INSTALL_BASICSR = "python -m udbm_plugin.install_basicsr"
 INSTALL_PYIQA = (
     'pip install pyiqa "setuptools<81" && pip uninstall -y opencv-python opencv-python-headless'
     " && pip install opencv-python-headless"

@@ -8,9 +8,7 @@ import pytest
 import torch
 from support import REPO, execute
 
-pytestmark = pytest.mark.skipif(
-    torch.version.cuda is None or torch.__version__ < "2.11", reason="needs a CUDA build of torch 2.11 or later"
-)
+pytestmark = pytest.mark.skipif(torch.version.cuda is None, reason="needs a CUDA build of torch")
 
 
 @pytest.fixture(scope="module")

@@ -1,14 +1,10 @@
 """A validation or test set whose folder is not there takes held-out scenes of the training pairs instead."""
 
-from typing import TypeVar
-
 from udbm_plugin.config.schema import CommonOptions
 from udbm_plugin.data.options import MixedSet, ScoredSet
 
-OptionsT = TypeVar("OptionsT", bound=CommonOptions)
 
-
-def with_splits(options: OptionsT) -> OptionsT:
+def with_splits[OptionsT: CommonOptions](options: OptionsT) -> OptionsT:
     """Settle each `otherwise`. Every training task with those targets gives up the same scenes."""
     datasets, notes = dict(options.datasets), []
     for key, entry in options.scored_sets.items():

@@ -1,7 +1,9 @@
 """The training loader. A run is one epoch of sample counters, which starts wherever the run was resumed."""
 
 import atexit
+import multiprocessing
 import signal
+import sys
 import threading
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -89,6 +91,12 @@ class _Iterations(Dataset):
         return sample | {side: sample[side][..., top : top + crop, left : left + crop] for side in _SIDES}
 
 
+def _start_method() -> str | None:
+    """Linux's default is a fork server, whose workers each import torch and hold their own copy of the dataset."""
+    chosen = multiprocessing.get_start_method(allow_none=True)
+    return "fork" if sys.platform == "linux" and chosen != "spawn" else chosen
+
+
 def _start_worker(_: int) -> None:
     load_extensions()
     cv2.setNumThreads(0)
@@ -121,6 +129,7 @@ class TrainLoader:
             batch_size=None,
             num_workers=options.num_worker_per_gpu,
             pin_memory=options.pin_memory and device.type == "cuda",
+            multiprocessing_context=_start_method() if options.num_worker_per_gpu else None,
             worker_init_fn=_start_worker,
             generator=torch.Generator(),
         )

@@ -4,10 +4,6 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-A = TypeVar("A")
-B = TypeVar("B")
 
 
 def helpers(device_type: str, wanted: int) -> int:
@@ -15,7 +11,7 @@ def helpers(device_type: str, wanted: int) -> int:
     return wanted if device_type != "cpu" or (os.cpu_count() or 1) > 4 else 0
 
 
-def in_order(function: Callable[[A], B], items: Iterable[A], threads: int | None = None) -> Iterator[B]:
+def in_order[A, B](function: Callable[[A], B], items: Iterable[A], threads: int | None = None) -> Iterator[B]:
     """Like `map`, with a few calls running ahead. Unlike `Executor.map`, it holds only those few results.
 
     With no threads it is `map`.

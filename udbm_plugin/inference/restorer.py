@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor
@@ -25,8 +25,6 @@ from udbm_plugin.networks.spec import ModelSpec
 if TYPE_CHECKING:
     import numpy as np
     from PIL.Image import Image
-
-ImageT = TypeVar("ImageT", Tensor, "np.ndarray", "Image")
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Restoration(Generic[ImageT]):
+class Restoration[ImageT: (Tensor, np.ndarray, Image)]:
     image: ImageT
     uncertainty: Tensor
     """N×3×H×W, in [0, 1]. For a plain restorer, the size of its change to the image."""
@@ -126,13 +124,13 @@ class Restorer:
     def spec(self) -> ModelSpec:
         return self.pipeline.spec
 
-    def __call__(
+    def __call__[ImageT: (Tensor, np.ndarray, Image)](
         self, image: ImageT, steps: int = 1, eta: float = 0.0, seed: int = 0, noise: Tensor | None = None, **more: Any
     ) -> ImageT:
         """The restored image, of the same type, size and depth. `restore` lists the inputs and further keywords."""
         return self.restore(image, noise=noise, steps=steps, eta=eta, seed=seed, **more).image
 
-    def restore(
+    def restore[ImageT: (Tensor, np.ndarray, Image)](
         self,
         image: ImageT,
         noise: Tensor | None = None,

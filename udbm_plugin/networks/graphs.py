@@ -1,11 +1,8 @@
 """Recording CUDA graphs. On a GPU, launching a network's small kernels takes longer than running them."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
-
-T = TypeVar("T")
 
 
 class Recorder:
@@ -15,7 +12,7 @@ class Recorder:
         self.stream = torch.cuda.Stream(device)
         self.last: torch.cuda.CUDAGraph | None = None
 
-    def record(self, work: Callable[[], T]) -> tuple[torch.cuda.CUDAGraph, T]:
+    def record[T](self, work: Callable[[], T]) -> tuple[torch.cuda.CUDAGraph, T]:
         """`work` must have run before. The tensors that it returns here are filled by each replay."""
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.stream(self.stream):

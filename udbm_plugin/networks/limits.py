@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
@@ -12,10 +12,9 @@ from udbm_plugin.errors import UdbmError
 MAX_WEIGHTS = 2_000_000_000  # UDBM-L has 55 million
 MAX_TENSORS = 20_000  # and 1,200
 _ON_TRUST = 10_000_000
-T = TypeVar("T")
 
 
-def build_within(file_bytes: int | None, build: Callable[[], T]) -> T:
+def build_within[T](file_bytes: int | None, build: Callable[[], T]) -> T:
     """Count the weights as `build` makes them. Unless a file vouches for them, most get no memory until the end."""
     most, trusted = (MAX_WEIGHTS, _ON_TRUST) if file_bytes is None else (min(file_bytes, MAX_WEIGHTS),) * 2
     weights = tensors = 0

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from statistics import median
-from typing import Literal, TypeVar
+from typing import Literal
 
 import torch
 
-T = TypeVar("T")
 Choice = bool | Literal["auto"]
 _LEAST_GAIN = 1.05
 
@@ -51,7 +50,9 @@ class Switch:
         finally:
             self.on, self.preparing = before, False
 
-    def trial(self, work: Callable[[], T], gap: Callable[[T, T], float], limit: float, device: torch.device) -> Trial:
+    def trial[T](
+        self, work: Callable[[], T], gap: Callable[[T, T], float], limit: float, device: torch.device
+    ) -> Trial:
         """Do `work` both ways. The `gap` between the plain result and the other must be within `limit`."""
         with self.switched(False):
             expected = work()
