@@ -4,7 +4,7 @@ name: udbm_photos
 data_root: datasets/photos
 
 network_u: {width: 8, depth: 1}
-network_g: {width: 24, depth: 3}
+network_g: {width: 24, depth: 2}
 
 _shared: &shared {jpeg: 0.25, resize: 0.06, grain: 0.06}
 _photo: &photo {dataroot_gt: train/photos, zoom: [0.4, 1.1], sometimes: *shared}
@@ -14,9 +14,9 @@ _val: &val {type: AiODataset, dataroot_gt: val/photos, max_images: 10}
 datasets:
   train:
     name: photos
-    gt_size: 128
-    batch_size_per_gpu: 32
-    num_worker_per_gpu: 14
+    gt_size: 64
+    batch_size_per_gpu: 12
+    num_worker_per_gpu: 0
     cache_mb: 1500
     tasks:
       drizzle: {<<: *photo, ratio: 1, degrade: drizzle}
@@ -41,17 +41,17 @@ datasets:
   val_8: {<<: *val, name: clean, degrade: clean}
 
 train:
-  total_iter: 19600
-  estimator_iter: 600
-  global_batch: 32
+  total_iter: 8400
+  estimator_iter: 400
+  global_batch: 12
   phases:  # small crops learn detail soonest, and larger ones make the pooled means like a photo's
-    - {iters: 14000}
-    - {iters: 5000, gt_size: 256, global_batch: 12}
-  compile: true
+    - {iters: 4500}
+    - {iters: 2300, gt_size: 96, global_batch: 6}
+    - {iters: 1200, gt_size: 144, global_batch: 4}
   optim_g: {lr: 2e-3, weight_decay: 0.05}
-  ema_decay: 0.998
+  ema_decay: 0.997
   terminal_share: 0.85
   precision: auto
 
 val: {val_freq: 10000}
-logger: {print_freq: 500, save_checkpoint_freq: 5000, keep_checkpoints: 3}
+logger: {print_freq: 200, save_checkpoint_freq: 500, keep_checkpoints: 3}

@@ -148,7 +148,7 @@ class Restorer:
         with self.runner.sharing_cores(chosen.steps):
             return self._restore_any(image, noise, progress, chosen)
 
-    def _restore_any(
+    def _restore_any[ImageT: (Tensor, np.ndarray, Image)](
         self, image: ImageT, noise: Tensor | None, progress: Callable[[float], None] | None, chosen: Settings
     ) -> Restoration[ImageT]:
         if isinstance(image, Tensor):
