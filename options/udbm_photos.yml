@@ -4,7 +4,7 @@ name: udbm_photos
 data_root: datasets/photos
 
 network_u: {width: 8, depth: 1}
-network_g: {width: 24, depth: 2}
+network_g: {width: 16, depth: 2}
 
 _shared: &shared {jpeg: 0.25, resize: 0.06, grain: 0.06}
 _photo: &photo {dataroot_gt: train/photos, zoom: [0.4, 1.1], sometimes: *shared}
@@ -41,17 +41,18 @@ datasets:
   val_8: {<<: *val, name: clean, degrade: clean}
 
 train:
-  total_iter: 8400
+  total_iter: 7700
   estimator_iter: 400
   global_batch: 12
   phases:  # small crops learn detail soonest, and larger ones make the pooled means like a photo's
-    - {iters: 4500}
-    - {iters: 2300, gt_size: 96, global_batch: 6}
-    - {iters: 1200, gt_size: 144, global_batch: 4}
-  optim_g: {lr: 2e-3, weight_decay: 0.05}
+    - {iters: 4000}
+    - {iters: 2200, gt_size: 96, global_batch: 6}
+    - {iters: 1100, gt_size: 144, global_batch: 4}
+  optim_g: {lr: 3e-3, weight_decay: 0.05}
   ema_decay: 0.997
   terminal_share: 0.85
   precision: auto
+  compile: false
 
 val: {val_freq: 10000}
 logger: {print_freq: 200, save_checkpoint_freq: 500, keep_checkpoints: 3}
