@@ -83,6 +83,9 @@ class Pair(NamedTuple):
         return total.hexdigest()[:16]
 
 
+type Row = int | np.integer
+
+
 class Names:
     """Strings in two arrays. A list's reference counts would make each forked worker copy it, page by page."""
 
@@ -94,7 +97,7 @@ class Names:
     def __len__(self) -> int:
         return len(self._starts) - 1
 
-    def __getitem__(self, index: int) -> str:
+    def __getitem__(self, index: Row) -> str:
         return os.fsdecode(self.text[self._starts[index] : self._starts[index + 1]].tobytes())
 
 
@@ -104,10 +107,10 @@ class Side:
     def __init__(self, store: Store, names: list[str]) -> None:
         self.store, self.names = store, Names(names)
 
-    def path(self, index: int) -> str:
+    def path(self, index: Row) -> str:
         return str(self.store.path / self.names[index])
 
-    def load(self, index: int) -> np.ndarray:
+    def load(self, index: Row) -> np.ndarray:
         return decode_deep(self.store.read(self.names[index]), self.path(index))
 
 
@@ -203,7 +206,7 @@ class Source:
         rows, columns = (slice(side % multiple // 2, side % multiple // 2 + side - side % multiple) for side in sides)
         return Pair(pair.lq[rows, columns], None if pair.gt is None else pair.gt[rows, columns])
 
-    def _load(self, side: Side, row: int) -> np.ndarray:
+    def _load(self, side: Side, row: Row) -> np.ndarray:
         image = side.load(row)
         return image if image.dtype == np.uint8 else stretch(image, self.white, side.path(row))
 

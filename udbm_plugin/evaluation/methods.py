@@ -64,7 +64,7 @@ def paired_gain(scores: np.ndarray, baseline: np.ndarray) -> Gain | None:
     """None with one image, or with an infinite score."""
     from scipy.stats import t
 
-    if len(scores) < 2 or not np.isfinite([scores, baseline]).all():
+    if len(scores) < 2 or not np.isfinite(np.stack([scores, baseline])).all():
         return None
     differences = scores - baseline
     margin = t.ppf(0.975, len(scores) - 1) * differences.std(ddof=1) / math.sqrt(len(scores))
