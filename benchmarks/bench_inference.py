@@ -48,7 +48,7 @@ def _compare(
 def inference(bench: Bench) -> Iterator[Result]:
     modes: dict[str, Any] = {"default": {}, "fp32": {"precision": "fp32"}}
     if bench.device.type == "cuda":
-        modes["without CUDA graphs"] = {"cuda_graphs": False}
+        modes["CUDA graphs"] = {"cuda_graphs": True}
     for size in "SML":
         yield from _compare(bench, size, (512, 512), modes)
 

@@ -23,8 +23,10 @@ from udbm_plugin.hardware import Precision, autocast, choose_dtype
 from udbm_plugin.memory import free_memory
 from udbm_plugin.networks.building import call
 from udbm_plugin.networks.spec import Stage
+from udbm_plugin.training.compiling import FEWEST_STEPS
 
 STAGES: tuple[Stage, Stage] = ("estimator", "bridge")
+GRAPHS = "compiled, CUDA graphs"
 
 
 def _reference_seconds(bench: Bench, reference: Reference, stage: Stage, batch: int) -> float:
@@ -55,7 +57,7 @@ def _reference_seconds(bench: Bench, reference: Reference, stage: Stage, batch: 
 
 
 def _our_log(bench: Bench, size: str, batch: int, overrides: list[str]) -> str:
-    every = 2 if bench.device.type == "cpu" else 20
+    every = 2 if bench.device.type == "cpu" else FEWEST_STEPS // 4
     tasks = "{pairs: {dataroot_lq: input, dataroot_gt: target}}"
     changes = [f"data_root={bench.pairs()}", f"path:experiments_root={bench.folder / 'experiments'}", *overrides]
     changes += [f"datasets:val_{task}=~" for task in ("rain", "low_light", "snow", "haze", "blur")]
@@ -162,8 +164,7 @@ def training(bench: Bench) -> Iterator[Result]:
     cuda = bench.device.type == "cuda"
     batch = 40 if cuda else 4
     modes: dict[str, tuple[Precision, bool]] = {"eager": ("auto", False), "compiled": ("auto", True)}
-    if not cuda:
-        modes["fp32"] = ("fp32", False)
+    modes |= {GRAPHS: ("auto", True)} if cuda else {"fp32": ("fp32", False)}
     for size in "L" if cuda else "SL":
         baselines, peaks = {}, {}
         for stage in STAGES:
@@ -174,7 +175,8 @@ def training(bench: Bench) -> Iterator[Result]:
         for mode, (precision, compiled) in modes.items():
             if cuda:
                 torch.cuda.empty_cache()
-            log = _our_log(bench, size, batch, [f"train:precision={precision}", f"train:compile={compiled}"])
+            settings = {"precision": precision, "compile": compiled, "cuda_graphs": mode == GRAPHS}
+            log = _our_log(bench, size, batch, [f"train:{key}={value}" for key, value in settings.items()])
             for stage, lines in zip(STAGES, log.split("Stage: ")[1:], strict=True):
                 rates = list(map(float, re.findall(r"([\d.]+) images/s", lines)))
                 if not compiled:
@@ -184,6 +186,8 @@ def training(bench: Bench) -> Iterator[Result]:
                     note, right = f"worst gradient within {found[1]} of eager; {found[2]} s to compile", True
                 else:
                     note, right = re.findall("Running eagerly.*", lines)[0], False
+                if mode == GRAPHS and "Running with CUDA graphs" not in lines:
+                    note += "; " + re.findall("Running without CUDA graphs.*", lines)[0]
                 note += f"; {re.findall(r'peak [0-9.]+ GB', lines)[-1]}{peaks[stage]}"
                 work = f"{size}, {stage} step, batch {batch}, {mode}"
                 yield Result(work, baselines[stage], batch / median(rates[1:]), note, right)

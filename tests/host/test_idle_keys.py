@@ -27,7 +27,7 @@ def test_keys_that_change_nothing_are_named(data_root, tmp_path):
         "train.optim_u": "{lr: 1}",
         "train.activation_checkpointing": "true",
         "val.steps": 3,
-        "val.cuda_graphs": "false",
+        "val.cuda_graphs": "true",
         "path.param_key_g": "params",
     }
     overrides = [f"{key.replace('.', ':')}={value}" for key, value in changes.items()]

@@ -1,7 +1,7 @@
 """`udbm restore`"""
 
 import sys
-from argparse import BooleanOptionalAction, Namespace
+from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
@@ -27,12 +27,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--tlc", action="store_true", help="pool over windows instead of the whole photo")
     parser.add_argument("--ensemble", action="store_true", help="average eight flips and turns, in eight times as long")
     parser.add_argument("--white-level", type=positive, help="of 16-bit photos (default: as in the model's training)")
-    parser.add_argument(
-        "--cuda-graphs",
-        action=BooleanOptionalAction,
-        default=True,
-        help="on a GPU, replay the kernels of repeated sizes",
-    )
+    parser.add_argument("--cuda-graphs", action="store_true", help="on a GPU, replay the kernels of repeated sizes")
     parser.add_argument("--uncertainty", action="store_true", help="also save NAME.uncertainty.png")
     parser.add_argument("--compare", action="store_true", help="also save NAME.compare.png, before and after")
     parser.add_argument("--png", action="store_true", help="save PNG instead of each photo's own format")
@@ -60,7 +55,7 @@ def restore(args: Namespace) -> int:
     if not args.tlc and checkpoint.wants_tlc:
         print(f"{TLC_ADVICE} Add --tlc.", file=sys.stderr)
     del checkpoint
-    idle = {"--eta": args.eta and args.steps == 1}
+    idle = {"--eta": args.eta and args.steps == 1, "--cuda-graphs": args.cuda_graphs and restorer.device.type != "cuda"}
     if restorer.spec.stage != "bridge":
         idle |= {"--steps": args.steps > 1, "--eta": args.eta, "--seed": args.seed, "--strength": args.strength != 1}
     if any(idle.values()):

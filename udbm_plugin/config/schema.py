@@ -226,7 +226,7 @@ class Training(Section):
     compile: Choice = "auto"
     """Run the step through `torch.compile`, once its loss and gradients match the eager ones. `auto` tries that in a
     stage of ten minutes or more, and keeps the faster. A failure is logged, and the run goes on eagerly."""
-    cuda_graphs: bool = True
+    cuda_graphs: bool = False
     """On a GPU, replay our archs' kernels instead of launching them one by one, if a trial finds that right and
     faster, and memory is ample."""
     max_skipped: PositiveInt = 20
@@ -278,7 +278,7 @@ class Validation(Section):
     compile: Choice = "auto"
     """As `train.compile`, in test.py, for each image size up to a megapixel. `auto` tries it if ten minutes' worth of
     that size are left in the set."""
-    cuda_graphs: bool = True
+    cuda_graphs: bool = False
     """On a GPU, replay the kernels of repeated image sizes."""
 
     @model_validator(mode="after")

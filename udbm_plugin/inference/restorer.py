@@ -89,7 +89,7 @@ class Restorer:
         pipeline: Pipeline,
         device: str | torch.device = "auto",
         precision: Precision = "auto",
-        cuda_graphs: bool = True,
+        cuda_graphs: bool = False,
     ) -> None:
         """Take over `pipeline`. `cuda_graphs` replays repeated sizes."""
         self.device = choose_device(device)
@@ -104,7 +104,7 @@ class Restorer:
         path: str | Path = SHIPPED,
         device: str | torch.device = "auto",
         precision: Precision = "auto",
-        cuda_graphs: bool = True,
+        cuda_graphs: bool = False,
     ) -> Restorer:
         """Load the shipped model, a checkpoint of ours with its EMA weights, or NAFNet's or Restormer's own."""
         return cls.of(read_checkpoint(path), device, precision, cuda_graphs)
