@@ -61,8 +61,7 @@ def sizes(bench: Bench) -> Iterator[Result]:
 
 
 def peers(bench: Bench) -> Iterator[Result]:
-    from spandrel.architectures.NAFNet import NAFNet
-    from spandrel_extra_arches.architectures.Restormer import Restormer
+    from official import NAFNet, Restormer
 
     depths = {"enc_blk_nums": [1, 1, 1, 28], "middle_blk_num": 1, "dec_blk_nums": [1, 1, 1, 1]}
     image = to_tensor(picture(512, 512))[None].contiguous().to(bench.device)

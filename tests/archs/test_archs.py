@@ -1,8 +1,8 @@
 import pytest
 import torch
+from official import NAFNet as OfficialNAFNet
+from official import Restormer as OfficialRestormer
 from reference import SIZES
-from spandrel.architectures.NAFNet import NAFNet as OfficialNAFNet
-from spandrel_extra_arches.architectures.Restormer import Restormer as OfficialRestormer
 from support import randomize
 
 from udbm_plugin import Restorer

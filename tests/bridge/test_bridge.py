@@ -104,7 +104,7 @@ def test_eta_renews_the_share_of_noise_that_algorithm_2_says():
     kept = float(torch.corrcoef(torch.stack([states[0.5], states[0.25]]))[0, 1])
     assert kept == pytest.approx((1 - 0.8**2 * (1 - ratio**2)) ** 0.5, abs=0.01)
     # While β grows, the variance is clamped and nothing is renewed.
-    assert float(torch.corrcoef(torch.stack([states[1.0], states[0.75]]))[0, 1]) == pytest.approx(1)
+    assert float(torch.corrcoef(torch.stack([states[1.0], states[0.75]]).double())[0, 1]) == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

@@ -128,9 +128,12 @@ def test_zeros_inside_a_file_are_refused(model_file, tmp_path, name):
         Restorer.load(path)
 
 
-def test_files_without_a_checksum_still_open(tmp_path):
+def test_files_without_a_checksum_open_and_torchs_old_format_once_saved_again(tmp_path):
     weights = weights_of(randomize(Pipeline(ModelSpec({"type": "NAFNet", "width": 4}))))
-    torch.save(weights, tmp_path / "legacy.pth", _use_new_zipfile_serialization=False)
+    torch.save(weights, old := tmp_path / "old.pth", _use_new_zipfile_serialization=False)
+    with pytest.raises(UdbmError, match=r"format from before 1\.6.*save it again"):
+        Restorer.load(old)
+    torch.save(torch.load(old, "cpu", weights_only=False), old)
     torch.serialization.set_crc32_options(False)
     try:
         torch.save(weights, tmp_path / "no_crc.pth")

@@ -25,6 +25,7 @@ from udbm_plugin.networks.spec import ModelSpec
 
 Weights = dict[str, Tensor]
 ParamKey = Literal["params", "params_ema"]
+_OLD_FORMAT = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")
 SPEC_KEY, SUM_KEY = "udbm", "udbm_checksum"
 TLC_ADVICE = (
     "These look like NAFNet's official GoPro weights, whose published scores use test-time local pooling (TLC)."
@@ -112,11 +113,14 @@ class Checkpoint:
 def read_torch_file(path: Path, lazy: bool = False) -> dict[str, Any]:
     """A dict of tensors and plain values, on the CPU. `lazy` leaves the tensors unread and unchecked."""
     require_file(path)
-    archive = zipfile.is_zipfile(path)  # torch's format before 1.6 is none, and has no checksum
-    if archive and not lazy and not archive_is_whole(path):
+    if not zipfile.is_zipfile(path):
+        with path.open("rb") as file:
+            old = _OLD_FORMAT in file.read(32)
+        raise _outdated(path) if old else _damaged(path)
+    if not lazy and not archive_is_whole(path):
         raise _damaged(path)
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True, mmap=lazy and archive)
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=lazy)
     except Exception as error:  # damage shows up as nearly any exception
         if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
             raise UdbmError(
@@ -138,6 +142,13 @@ def require_file(path: Path) -> None:
         )
     if not os.access(path, os.R_OK):
         raise UdbmError(f"Cannot read {path}. Check its rights.")
+
+
+def _outdated(path: Path) -> UdbmError:
+    return UdbmError(
+        f"{path} is in torch's format from before 1.6, which torch can no longer read without running code. If you "
+        "trust it, save it again with `torch.save(torch.load(OLD, 'cpu', weights_only=False), NEW)`."
+    )
 
 
 def _damaged(path: Path) -> UdbmError:
