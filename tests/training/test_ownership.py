@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 import psutil
 import pytest
+import torch
 from support import (
     GOLDEN,
     assert_same,
@@ -283,6 +284,16 @@ def test_a_collapsed_run_prunes_nothing_and_fails_even_when_resumed(run, data_ro
     first = int(re.search(r"collapsed at iteration (\d+)", log_of(run))[1])
     assert set(range(first - 4, 17, 2)) <= set(RunFolder(run).iterations())
     assert before[run / "models/net_g_latest.pth"] == (run / "models/net_g_latest.pth").read_bytes()
+
+
+@pytest.mark.parametrize(("wrong", "collapsed"), [(4, False), (5, True)])
+def test_only_most_samples_going_wrong_is_a_collapse(data_root, tmp_path, wrong, collapsed):
+    model = model_for(tmp_path, train_options(data_root), "network_g:zero_init=true")
+    health, images = model.keeper.health, torch.full((8, 3, 16, 16), 0.1)
+    health.start(model.pipeline, images, images)
+    health.record["gt"][:wrong] += 0.8
+    health.check([model.pipeline], 2, 0, regular=True)
+    assert health.collapsed == collapsed
 
 
 def test_the_best_survives_a_rollback_and_the_saved_options(run, tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from udbm_plugin.errors import UdbmError
 from udbm_plugin.networks.building import call
 from udbm_plugin.networks.pipeline import Pipeline, to_signed, to_unit
 
-_SAMPLES = 4
+_SAMPLES = 8
 _LARGEST = 10  # a network's first three channels are an image or a difference of two, so a sound one's are under 2
 _REMEDY = "Lower the learning rate, set train.precision to fp32 or check the data"
 _GO_BACK = "give a checkpoint from before the collapse as path.resume_state"
@@ -33,7 +33,10 @@ class Health:
 
     @torch.no_grad()
     def _measure(self, pipeline: Pipeline) -> tuple[Tensor, Tensor]:
-        """The mean error, and whether on every sample some network's mean output is NaN or far too large."""
+        """The median error, and whether on every sample some network's mean output is NaN or far too large.
+
+        A sound model can be far off on a few samples, as when it takes a clean crop of a night scene for a dark one.
+        """
         device = next(pipeline.parameters()).device
         lq, gt = (self.record[side].to(device) for side in ("lq", "gt"))
         sizes = [lq.new_zeros(len(lq))]
@@ -45,7 +48,7 @@ class Health:
 
         noise = torch.randn(lq.shape, generator=torch.Generator().manual_seed(0)).to(device)
         restored = to_unit(pipeline.eval().restore(run, to_signed(lq), lambda: noise)[0])
-        return (restored - gt).abs().mean(), ~(torch.stack(sizes).amax(0) < _LARGEST).any()
+        return (restored - gt).abs().mean((1, 2, 3)).median(), ~(torch.stack(sizes).amax(0) < _LARGEST).any()
 
     def check(self, versions: list[Pipeline], iteration: int, saved: int, regular: bool) -> None:
         """Refuse diverged weights, and note whether the last of `versions` has collapsed to a far larger error.
@@ -65,7 +68,7 @@ class Health:
         self.record["collapsed"] = not error < 2 * lowest + 0.05
         if self.collapsed:
             logging.getLogger("basicsr").warning(
-                f"Training has collapsed at iteration {iteration:,}: a fixed sample's error has gone from "
+                f"Training has collapsed at iteration {iteration:,}: the fixed samples' error has gone from "
                 f"{lowest:.3f} to {error:.3f}. No checkpoint is pruned until it recovers."
             )
         elif regular:
