@@ -20,17 +20,19 @@ datasets:
     cache_mb: 1500
     tasks:
       drizzle: {<<: *photo, ratio: 1, degrade: drizzle}
-      shower: {<<: *photo, ratio: 6, degrade: shower}
+      shower: {<<: *photo, ratio: 5, degrade: shower}
       downpour: {<<: *photo, ratio: 2, degrade: downpour}
-      snow: {<<: *photo, ratio: 3, degrade: flurry}
-      haze: {<<: *lit, ratio: 7, degrade: mist, sometimes: {<<: *shared, shower: 0.06, drizzle: 0.06, flurry: 0.08}}
-      dark: {<<: *lit, ratio: 5, degrade: dim, sometimes: {jpeg: 0.2, mist: 0.04, shower: 0.04, flurry: 0.04}}
-      noise: {<<: *photo, ratio: 2, degrade: noise, sigma: [10, 15, 20, 25, 30, 40, 50], sometimes: {jpeg: 0.1}}
+      flurry: {<<: *photo, ratio: 1, degrade: flurry}
+      snow: {<<: *photo, ratio: 3, degrade: snow}
+      haze: {<<: *lit, ratio: 6, degrade: mist, sometimes: {<<: *shared, shower: 0.06, drizzle: 0.06, flurry: 0.08}}
+      dark: {<<: *lit, ratio: 6, degrade: dim, zoom: [0.25, 1.6], sometimes: {jpeg: 0.15, resize: 0.15, mist: 0.04, shower: 0.04, flurry: 0.04}}
+      noise: {<<: *photo, ratio: 4, degrade: noise, sigma: [10, 15, 20, 25, 30, 35, 50], sometimes: {jpeg: 0.1}}
       grain: {<<: *photo, ratio: 1, degrade: grain}
       blur: {<<: *photo, ratio: 1, degrade: blur, zoom: [0.6, 1.1]}
-      clean: {ratio: 5, dataroot_gt: train/photos, degrade: clean, zoom: [0.2, 1.3], regrade: 0.3}
-      night: {ratio: 3, dataroot_gt: train/night, degrade: clean, zoom: [0.3, 0.9]}
-      graphics: {ratio: 3, dataroot_gt: train/graphics, degrade: clean}
+      clean: {ratio: 6, dataroot_gt: train/photos, degrade: clean, zoom: [0.2, 1.3], regrade: 0.3}
+      night: {ratio: 3, dataroot_gt: train/night, degrade: clean, zoom: [0.25, 0.9]}
+      graphics: {ratio: 2, dataroot_gt: train/graphics, degrade: clean}
+      flat: {ratio: 3, dataroot_gt: train/flat, degrade: clean}
   val_1: {<<: *val, name: shower, degrade: shower}
   val_2: {<<: *val, name: downpour, degrade: downpour}
   val_3: {<<: *val, name: snow, degrade: flurry}
@@ -41,18 +43,18 @@ datasets:
   val_8: {<<: *val, name: clean, degrade: clean}
 
 train:
-  total_iter: 7700
+  total_iter: 14400
   estimator_iter: 400
   global_batch: 12
   phases:  # small crops learn detail soonest, and larger ones make the pooled means like a photo's
-    - {iters: 4000}
-    - {iters: 2200, gt_size: 96, global_batch: 6}
-    - {iters: 1100, gt_size: 144, global_batch: 4}
+    - {iters: 6500}
+    - {iters: 4500, gt_size: 96, global_batch: 6}
+    - {iters: 3000, gt_size: 144, global_batch: 4}
   optim_g: {lr: 3e-3, weight_decay: 0.05}
+  losses: {tone: {loss_weight: 0.4}}  # a wrong exposure of a clean picture costs little in the spectrum
   ema_decay: 0.997
   terminal_share: 0.85
   precision: auto
-  compile: false
 
 val: {val_freq: 10000}
 logger: {print_freq: 200, save_checkpoint_freq: 500, keep_checkpoints: 3}

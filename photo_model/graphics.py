@@ -30,11 +30,12 @@ def _write(draw: ImageDraw.ImageDraw, box: tuple[int, int, int, int], ink: Colou
         draw.text((box[0], top), "".join(rng.choice(letters, count)), ink, font)
 
 
-def flat(rng: Generator, photo: np.ndarray) -> np.ndarray:
-    """One colour, or a gradient between two."""
-    first = _colour(rng)
-    ends = np.array([first, first if rng.random() < 0.6 else _colour(rng)], np.uint8)
-    return cv2.resize(ends[None] if rng.random() < 0.5 else ends[:, None], (SIDE, SIDE))
+def flat(rng: Generator) -> np.ndarray:
+    """One colour, or a gradient between two. Half are dark, which is most like underexposure."""
+    brightest = 255 if rng.random() < 0.5 else 70
+    first = _colour(rng, 0, brightest)
+    ends = np.array([first, first if rng.random() < 0.75 else _colour(rng, 0, brightest)], np.uint8)
+    return cv2.resize(ends[None] if rng.random() < 0.5 else ends[:, None], (SIDE // 2, SIDE // 2))
 
 
 def document(rng: Generator, photo: np.ndarray) -> np.ndarray:
@@ -85,7 +86,7 @@ def cutout(rng: Generator, photo: np.ndarray) -> np.ndarray:
 
 def stars(rng: Generator, photo: np.ndarray) -> np.ndarray:
     """A night sky, which is like darkness, noise and snow at once."""
-    sky = np.array(_colour(rng, 0, 30), np.float32) + rng.normal(0, rng.uniform(0, 4), (SIDE, SIDE, 3))
+    sky = np.array(_colour(rng, 0, 30), np.float32) + rng.normal(0, 4 * rng.random() ** 3, (SIDE, SIDE, 3))
     for size, most in ((0.6, 1500), (1.2, 300), (2.5, 40), (6, 6)):
         points, count = np.zeros((SIDE, SIDE, 3), np.float32), int(most * rng.random() ** 2) + 1
         tints = np.exp(rng.normal(0, 0.2, (count, 1)) * [1, 0, -1])
@@ -94,5 +95,5 @@ def stars(rng: Generator, photo: np.ndarray) -> np.ndarray:
     return sky.clip(0, 255).round().astype(np.uint8)
 
 
-# Flat colours and cut-outs are most like haze and darkness.
-KINDS = (flat, flat, flat, document, screen, cutout, cutout, stars)
+# Cut-outs are most like haze and darkness.
+KINDS = (document, screen, cutout, cutout, stars)

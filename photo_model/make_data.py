@@ -5,6 +5,7 @@
   lit       those that are plainly neither dark nor hazy, and so can be the targets of those two
   night     each photo as a night scene
   graphics  generated pictures, such as documents
+  flat      flat colours and gradients
 """
 
 import argparse
@@ -33,7 +34,7 @@ def at_night(photo: np.ndarray, rng: Generator) -> np.ndarray:
         np.zeros((height, width), np.uint8),
         np.array([1, 0.85, 0.6], np.float32) ** np.float32(rng.normal(0.5, 0.9)),
     )
-    for _ in range(rng.integers(2, 25)):
+    for _ in range(rng.integers(8, 50)):
         corner, size = rng.integers((width, height)), rng.integers(2, 16, 2)
         if rng.random() < 0.5:
             cv2.circle(lamps, corner.tolist(), int(size[0] // 2), int(rng.integers(170, 256)), -1, cv2.LINE_AA)
@@ -47,7 +48,6 @@ def at_night(photo: np.ndarray, rng: Generator) -> np.ndarray:
     if rng.random() < 0.7:
         glow = cv2.GaussianBlur(lamps, None, 0.8) / 255 + cv2.GaussianBlur(lamps, None, rng.uniform(3, 12)) / 300
         image = image + glow[..., None] * warm / warm.max()
-    image = image + rng.normal(0, rng.uniform(0, 1.5) / 255, (height, width, 1))
     return cv2.convertScaleAbs(image.clip(0, 1), alpha=255)
 
 
@@ -68,6 +68,8 @@ def prepare_photo(output: Path, index: int, source: Path) -> None:
             (split / "lit").mkdir(exist_ok=True)
             shutil.copyfile(path, split / "lit" / path.name)
     write_image(split / "night" / f"{index}.png", at_night(photo, rng_for(0, "night", index)))
+    for number in range(3):
+        write_image(split / "flat" / f"{index}_{number}.png", graphics.flat(rng))
     for number, kind in enumerate(graphics.KINDS):
         if rng.random() < 0.5:
             write_image(split / "graphics" / f"{index}_{kind.__name__}{number}.png", kind(rng, photo))
