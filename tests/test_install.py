@@ -1,5 +1,6 @@
 """scripts/install.sh against a mock pip, and the pip commands that we advise."""
 
+import os
 import re
 import shutil
 import sys
@@ -86,6 +87,12 @@ def test_a_chosen_torch_replaces_the_installed_one_and_then_stays(install):
     install()
     assert "--force-reinstall torch --index-url URL" in install(TORCH="torch --index-url URL")
     assert install(TORCH="torch --index-url URL") == install() == ""
+
+
+def test_a_failed_fetch_of_basicsr_names_the_cause(tmp_path):
+    nowhere = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path), "PIP_CONFIG_FILE": os.devnull}
+    output = execute([sys.executable, "-m", "udbm_plugin.install_basicsr"], status=1, **nowhere)
+    assert "No matching distribution" in output and "could not fetch BasicSR" in output
 
 
 def test_nothing_that_we_ask_for_brings_the_rival_packages():

@@ -1,5 +1,6 @@
 import math
 import re
+import sys
 
 import pytest
 import torch
@@ -307,3 +308,10 @@ def test_a_shipped_file_trains_on_the_authors_layout(name, tmp_path):
     else:
         shrink += ["network_g:width=4" if "naf" in name else "network_g:dim=8"]
     assert load_state(train(tmp_path, path, *shrink), 3)["best"]["iter"] == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
+def test_loader_workers_share_the_dataset_instead_of_a_pickled_copy(data_root, tmp_path, monkeypatch):
+    monkeypatch.setattr("udbm_plugin.data.dataset.AiODataset.__reduce_ex__", None)
+    run = train(tmp_path, train_options(data_root), "datasets:train:num_worker_per_gpu=1")
+    assert (run / "models/net_g_latest.pth").exists()
