@@ -17,11 +17,11 @@ PICTURES = {
         ("rain", "astronaut", "downpour"),
         ("snow", "astronaut", "snow"),
         ("haze", "astronaut", "haze"),
-        ("darkness", "astronaut", "dim"),
+        ("noise", "astronaut", "noise"),
     ],
     "failures.jpg": [
         ("blur", "astronaut", "blur"),
-        ("thick snow", "chelsea", "snow_flurry"),
+        ("darkness", "chelsea", "low_jpeg"),
         ("dark, hazy rain", "coffee", "dim_mist_downpour"),
         ("an unknown exposure", "rocket", "dim"),
     ],
