@@ -14,14 +14,14 @@ from udbm_plugin.evaluation.metrics import psnr
 # Each column's caption, photo and degradation.
 PICTURES = {
     "results.jpg": [
-        ("rain", "astronaut", "downpour"),
+        ("rain", "astronaut", "shower"),
         ("snow", "astronaut", "snow"),
         ("haze", "astronaut", "haze"),
         ("noise", "astronaut", "noise"),
     ],
     "failures.jpg": [
         ("blur", "astronaut", "blur"),
-        ("darkness", "chelsea", "low_jpeg"),
+        ("a downpour", "astronaut", "downpour"),
         ("dark, hazy rain", "coffee", "dim_mist_downpour"),
         ("an unknown exposure", "rocket", "dim"),
     ],
