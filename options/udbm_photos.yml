@@ -17,10 +17,11 @@ datasets:
     gt_size: 64
     batch_size_per_gpu: 12
     num_worker_per_gpu: 0
+    use_rot: true
     cache_mb: 1500
     tasks:
       drizzle: {<<: *photo, ratio: 1, degrade: drizzle}
-      shower: {<<: *photo, ratio: 5, degrade: shower}
+      shower: {<<: *photo, ratio: 6, degrade: shower}
       downpour: {<<: *photo, ratio: 2, degrade: downpour}
       flurry: {<<: *photo, ratio: 1, degrade: flurry}
       snow: {<<: *photo, ratio: 3, degrade: snow}
@@ -32,7 +33,7 @@ datasets:
       clean: {ratio: 6, dataroot_gt: train/photos, degrade: clean, zoom: [0.2, 1.3], regrade: 0.3}
       night: {ratio: 3, dataroot_gt: train/night, degrade: clean, zoom: [0.25, 0.9]}
       graphics: {ratio: 2, dataroot_gt: train/graphics, degrade: clean}
-      flat: {ratio: 3, dataroot_gt: train/flat, degrade: clean}
+      flat: {ratio: 2, dataroot_gt: train/flat, degrade: clean}
   val_1: {<<: *val, name: shower, degrade: shower}
   val_2: {<<: *val, name: downpour, degrade: downpour}
   val_3: {<<: *val, name: snow, degrade: flurry}

@@ -1,7 +1,7 @@
 """Makes the folders that options/udbm_photos.yml reads, from a folder of clean photos.
 
 `train` and `val`, which has every tenth photo, each get:
-  photos    the photos, and in `train` two more gradings of each
+  photos    the photos, and in `train` two or three more gradings of each
   lit       those that are plainly neither dark nor hazy, and so can be the targets of those two
   night     each photo as a night scene
   graphics  generated pictures, such as documents
@@ -45,10 +45,20 @@ def at_night(photo: np.ndarray, rng: Generator) -> np.ndarray:
     light = cv2.GaussianBlur(pools, None, rng.uniform(0.8, 6))[..., None] * rng.uniform(0.8, 1.4)
     dusk = rng.uniform(0.1, 0.45) * np.array([0.85, 0.95, 1.15], np.float32) ** np.float32(rng.normal(0.5, 1.2))
     image = image ** rng.uniform(1, 1.8) * np.maximum(light, dusk)
-    if rng.random() < 0.7:
+    if rng.random() < 0.7 or np.percentile(image.max(2), 99) < 0.9:  # without highlights it would be underexposed
         glow = cv2.GaussianBlur(lamps, None, 0.8) / 255 + cv2.GaussianBlur(lamps, None, rng.uniform(3, 12)) / 300
         image = image + glow[..., None] * warm / warm.max()
     return cv2.convertScaleAbs(image.clip(0, 1), alpha=255)
+
+
+def faded(photo: np.ndarray, rng: Generator) -> np.ndarray:
+    """As scanned film: blacks as high as in thin haze, but under a cast, and with colours that haze would have lost."""
+    image = photo.astype(np.float32) / 255
+    grey = image.mean(2, keepdims=True)
+    tint = np.array([1, 0, -1]) * rng.normal(0.12, 0.15) + rng.normal(0, 0.06, 3)
+    image = (grey + (image - grey) * rng.uniform(1, 1.5)).clip(0, 1) ** (np.exp(-tint) * rng.uniform(0.7, 1))
+    black = rng.uniform(0.08, 0.17) * np.exp(tint)
+    return cv2.convertScaleAbs(black + (rng.uniform(0.85, 1) - black) * image, alpha=255)
 
 
 def is_lit(photo: np.ndarray) -> bool:
@@ -67,6 +77,8 @@ def prepare_photo(output: Path, index: int, source: Path) -> None:
         if is_lit(version):
             (split / "lit").mkdir(exist_ok=True)
             shutil.copyfile(path, split / "lit" / path.name)
+    if not held_out and rng.random() < 0.5:
+        write_image(split / "photos" / f"{index}_faded.png", faded(photo, rng))
     write_image(split / "night" / f"{index}.png", at_night(photo, rng_for(0, "night", index)))
     for number in range(3):
         write_image(split / "flat" / f"{index}_{number}.png", graphics.flat(rng))

@@ -1,6 +1,6 @@
 # What makes a short run learn (docs/study.md). Lay it over recipe.yml.
-network_u: {type: UncertaintyArch, zero_init: true}
-network_g: {type: UDBMArch, zero_init: true}
+network_u: {type: UncertaintyArch, zero_init: true, pad_edge: true}
+network_g: {type: UDBMArch, zero_init: true, pad_edge: true}
 
 datasets:
   train: {mosaic: 2}

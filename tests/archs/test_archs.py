@@ -65,6 +65,13 @@ def test_tlc_changes_only_large_images_and_only_in_eval_mode():
     torch.testing.assert_close(local.train()(large), plain(large))
 
 
+@pytest.mark.parametrize(("pad_edge", "mode"), [(False, "constant"), (True, "replicate")])
+def test_an_odd_size_is_padded_as_asked(pad_edge, mode):
+    network, x, time = UDBMArch(4, 1, pad_edge=pad_edge), torch.rand(1, 6, 5, 21) - 1, torch.ones(1)
+    padded = torch.nn.functional.pad(x, (0, 11, 0, 11), mode)
+    torch.testing.assert_close(network(x, time), network(padded, time)[..., :5, :21])
+
+
 def test_zero_init_starts_blind_to_the_noisy_state():
     network = UDBMArch(4, 1, zero_init=True)
     assert not network.intro.weight[:, :3].any() and network.intro.weight[:, 3:].any()

@@ -30,6 +30,12 @@ def test_it_gains_3_db_on_what_it_claims(restorer, kind):
     assert np.mean([psnr(restorer(lq), gt) - psnr(lq, gt) for lq, gt in zip(inputs, PHOTOS, strict=True)]) > 3
 
 
+@pytest.mark.parametrize("side", [256, 250, 241])
+def test_a_dark_photo_is_brightened_whatever_padding_its_size_needs(restorer, side):
+    photo = PHOTOS[0][:side, :side]
+    assert restorer(photo // 9).mean() > 0.7 * photo.mean()
+
+
 def test_it_leaves_finished_pictures_alone(restorer):
     rng, grey = (
         np.random.default_rng(0),

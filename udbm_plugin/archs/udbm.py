@@ -22,13 +22,16 @@ class UDBMArch(UNet):
     """The denoiser: (concat(x_t, lq), τ) → lq - hq. It has `depth` blocks on its fourth level and one on the others.
 
     `zero_init` starts `ending` and the x_t weights at zero, so that the bridge's strong noise does not swamp the
-    first layer early in training.
+    first layer early in training. `pad_edge` pads by repeating the edge. The authors' zeros are a mid-grey strip that
+    no training crop has, and which a network can take for a highlight in a dark photo.
     """
 
-    def __init__(self, width: int = 48, depth: int = 28, in_channels: int = 6, zero_init: bool = False) -> None:
+    def __init__(
+        self, width: int = 48, depth: int = 28, in_channels: int = 6, zero_init: bool = False, pad_edge: bool = False
+    ) -> None:
         if width < 4:
             raise ValueError("the width must be 4 or more")
-        super().__init__(in_channels, 3, width, (1, 1, 1, depth), 1, (1, 1, 1, 1), 1e-5, time_channels=2 * width)
+        super().__init__(in_channels, 3, width, (1, 1, 1, depth), 1, (1, 1, 1, 1), 1e-5, 2 * width, pad_edge)
         self.time_mlp = nn.Sequential(
             Sinusoid(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, 4 * width)
         )
@@ -51,7 +54,9 @@ class UDBMArch(UNet):
 class UncertaintyArch(UNet):
     """The estimator: lq → lq - hq, followed by any further channels that a learnt uncertainty needs."""
 
-    def __init__(self, width: int = 32, depth: int = 16, out_channels: int = 3, zero_init: bool = False) -> None:
-        super().__init__(3, out_channels, width, (1, 1, 1, depth), 1, (1, 1, 1, 1), 1e-5)
+    def __init__(
+        self, width: int = 32, depth: int = 16, out_channels: int = 3, zero_init: bool = False, pad_edge: bool = False
+    ) -> None:
+        super().__init__(3, out_channels, width, (1, 1, 1, depth), 1, (1, 1, 1, 1), 1e-5, pad_edge=pad_edge)
         if zero_init:
             self.start_at_zero()

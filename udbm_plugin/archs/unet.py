@@ -19,7 +19,7 @@ class Level(nn.ModuleList):
 
 
 class UNet(nn.Module):
-    """Takes any size: it zero-pads the bottom and right, and crops back."""
+    """Takes any size: it pads the bottom and right, with zeros or by repeating the edge, and crops back."""
 
     pad_multiple = 1
     global_skip = False
@@ -35,13 +35,14 @@ class UNet(nn.Module):
         decoders: Sequence[int],
         eps: float,
         time_channels: int = 0,
+        pad_edge: bool = False,
     ) -> None:
         super().__init__()
         if len(encoders) != len(decoders) or width < 2 or width % 2:
             raise ValueError("the width must be even, with as many decoder levels as encoder levels")
         require_counts(*encoders, middle, *decoders)
         widths = [width * 2**level for level in range(len(encoders))]
-        self.width = width
+        self.width, self.pad_edge = width, pad_edge
         self.stride = 2 ** len(encoders)
 
         def level(channels: int, blocks: int) -> Level:
@@ -72,7 +73,8 @@ class UNet(nn.Module):
 
     def pad(self, x: Tensor) -> Tensor:
         height, width = ((side + self.stride - 1) // self.stride * self.stride - side for side in x.shape[2:])
-        return F.pad(x, (0, width, 0, height)).contiguous(memory_format=torch.channels_last)
+        mode = "replicate" if self.pad_edge else "constant"
+        return F.pad(x, (0, width, 0, height), mode).contiguous(memory_format=torch.channels_last)
 
     def forward(self, image: Tensor, time: Tensor | None = None) -> Tensor:
         time = self.embed(time)

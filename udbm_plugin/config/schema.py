@@ -47,8 +47,9 @@ class Network(OpenSection):
     """`network_g`, `network_u`"""
 
     type: str
-    """A registered arch. The other keys are its arguments: `width`, `depth` and `zero_init` for `UDBMArch` and
-    `UncertaintyArch`. For a foreign arch, `pad_multiple` overrides the multiple that its inputs are padded to."""
+    """A registered arch. The other keys are its arguments: `width`, `depth`, `zero_init` and `pad_edge` for
+    `UDBMArch` and `UncertaintyArch`. For a foreign arch, `pad_multiple` overrides the multiple that its inputs are
+    padded to."""
 
     @model_validator(mode="after")
     def _known_arguments(self) -> "Network":

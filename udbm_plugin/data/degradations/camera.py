@@ -27,7 +27,9 @@ def dim(image: np.ndarray, rng: Generator) -> np.ndarray:
     white = log_uniform(rng, 0.07, 0.45)
     light = colour(white * (1 + rng.uniform(0, 0.3) * (smooth_field(rng, image.shape, 2) - 0.5)))
     toe, cast = rng.uniform(0.1, 0.85), np.exp(rng.normal(0, log_uniform(rng, 0.01, 0.08), 3))
-    signal = image * (1 - toe + toe * image) * light * _rows(cast, image.shape)
+    # What is nearly white in the photo was often far brighter in the scene, and a short exposure shows that.
+    glare = rng.uniform(0, min(0.65 / white - 1, 4)) * np.square(np.maximum(image - 0.7, 0) / 0.3)
+    signal = (image * (1 - toe + toe * image) + glare) * light * _rows(cast, image.shape)
     deviation = log_uniform(rng, 0.5, 3.5) / 255 * cv2.sqrt(0.5 + signal * (1.5 / white))
     return np.maximum(signal + deviation * _sensor_noise(rng, image.shape), 0)
 
