@@ -1,5 +1,7 @@
 base: [published.yml, parts/fast.yml]
 name: fast
+network_u: {pad_edge: false}  # as in the table of docs/study.md
+network_g: {pad_edge: false}
 datasets:
   train:
     tasks:
