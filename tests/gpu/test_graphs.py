@@ -93,7 +93,7 @@ def test_a_replay_follows_new_weights_and_inputs_however_the_losses_use_it(step,
 @pytest.mark.cuda
 def test_two_ranks_train_with_graphs_as_without(data_root, tmp_path):
     backend = "nccl" if torch.cuda.device_count() > 1 else "gloo"  # NCCL needs a card for each rank
-    changes = ["num_gpu=auto", "train:precision=auto", "train:cuda_graphs=true", "datasets:train:batch_size_per_gpu=1"]
+    changes = ["num_gpu=auto", "train:precision=auto", "datasets:train:batch_size_per_gpu=1"]
     (tmp_path / "soon.py").write_text("from udbm_plugin.training import compiling\ncompiling.FEWEST_STEPS = 1")
     line = command("train", tmp_path, train_options(data_root), *changes, f"dist_params:backend={backend}", ranks=2)
     log = execute(line, UDBM_IMPORTS=str(tmp_path / "soon.py"))

@@ -40,12 +40,21 @@ def test_the_kernels_are_right_in_the_interpreter():
 @pytest.mark.cuda
 @pytest.mark.parametrize(("dtype", "limit"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)], ids=str)
 def test_the_kernels_are_right_on_the_card(dtype, limit, monkeypatch):
-    assert (fit._block_for(torch.device("cuda", 0), dtype) is not Block) == fit.runs_triton(torch.device("cuda", 0))
+    card = torch.device("cuda", 0)
+    monkeypatch.setenv("UDBM_TRITON", "1")
+    assert (fit._block_for.__wrapped__(card, dtype) is not Block) == fit.runs_triton(card)
     for room in (64 << 20, 1):
         monkeypatch.setitem(strips.STRIP_BYTES, "other", room)
         for width, shape in ((4, (1, 1)), (8, (33, 2)), (24, (101, 67)), (72, (40, 41)), (200, (35, 18))):
             assert error(width, shape, "cuda", dtype) < limit, (width, shape)
         assert error(16, (50, 60), "cuda", dtype, window=(16, 16)) < limit
+
+
+@pytest.mark.parametrize("asked", ["", "1"])
+def test_they_run_only_on_request(monkeypatch, asked):
+    monkeypatch.setenv("UDBM_TRITON", asked)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    assert fit.runs_triton(torch.device("cuda", 0)) == bool(asked)
 
 
 @pytest.mark.filterwarnings("error")

@@ -227,7 +227,7 @@ class Training(Section):
     compile: Choice = "auto"
     """Run the step through `torch.compile`, once its loss and gradients match the eager ones. `auto` tries that in a
     stage of ten minutes or more, and keeps the faster. A failure is logged, and the run goes on eagerly."""
-    cuda_graphs: bool = False
+    cuda_graphs: bool = True
     """On a GPU, replay our archs' kernels instead of launching them one by one, if a trial finds that right and
     faster, and memory is ample."""
     max_skipped: PositiveInt = 20

@@ -1,5 +1,6 @@
 """Whether the engine computes the same function as a network. If not, the network runs its own `forward`."""
 
+import os
 import warnings
 from functools import cache
 from importlib.util import find_spec
@@ -54,9 +55,9 @@ def _agrees_with_source(timed: bool) -> bool:
 
 
 def runs_triton(device: torch.device) -> bool:
-    """Our kernels need the matrix units of Ampere or later."""
-    nvidia = device.type == "cuda" and torch.version.hip is None
-    return nvidia and torch.cuda.get_device_capability(device) >= (8, 0) and find_spec("triton") is not None
+    """Our kernels run on request, and need the matrix units of Ampere or later."""
+    asked = os.environ.get("UDBM_TRITON") == "1" and device.type == "cuda" and torch.version.hip is None
+    return asked and torch.cuda.get_device_capability(device) >= (8, 0) and find_spec("triton") is not None
 
 
 @cache

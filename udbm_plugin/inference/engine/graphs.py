@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -52,5 +53,7 @@ class GraphedEngine:
 
     def _capture(self, image: Tensor, time: float | None, window: Window | None) -> _Capture:
         image, timed = image.clone(), self.engine.at(time)
-        graph, output = self.recorder.record(lambda: self.engine(image, timed, window, lambda _: None))
+        work = partial(self.engine, image, timed, window, lambda _: None)
+        work()  # cuDNN and cuBLAS set each thread up at its first call, which a recording may not hold
+        graph, output = self.recorder.record(work)
         return _Capture(graph, image, output, timed)
