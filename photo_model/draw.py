@@ -17,7 +17,7 @@ PICTURES = {
         ("rain", "astronaut", "shower"),
         ("snow", "astronaut", "snow"),
         ("haze", "astronaut", "haze"),
-        ("noise", "astronaut", "noise"),
+        ("darkness", "astronaut", "dim"),
     ],
     "failures.jpg": [
         ("blur", "astronaut", "blur"),
