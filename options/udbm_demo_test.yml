@@ -8,8 +8,8 @@ _set: &set {type: AiODataset, dataroot_gt: test/target}
 
 datasets:
   test_rain: {<<: *set, name: rain, degrade: downpour}
+  test_snow: {<<: *set, name: snow, degrade: snow}
   test_haze: {<<: *set, name: haze, degrade: mist}
-  test_dark: {<<: *set, name: darkness, degrade: dim}
   test_noise: {<<: *set, name: noise, degrade: noise, sigma: 25}
   test_lines: {<<: *set, name: scan lines, dataroot_lq: test/input}
 

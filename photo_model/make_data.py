@@ -53,7 +53,7 @@ def at_night(photo: np.ndarray, rng: Generator) -> np.ndarray:
 
 def faded(photo: np.ndarray, rng: Generator) -> np.ndarray:
     """As scanned film: blacks as high as in thin haze, but under a cast, and with colours that haze would have lost."""
-    image = photo.astype(np.float32) / 255
+    image: np.ndarray = photo.astype(np.float32) / 255
     grey = image.mean(2, keepdims=True)
     tint = np.array([1, 0, -1]) * rng.normal(0.12, 0.15) + rng.normal(0, 0.06, 3)
     image = (grey + (image - grey) * rng.uniform(1, 1.5)).clip(0, 1) ** (np.exp(-tint) * rng.uniform(0.7, 1))

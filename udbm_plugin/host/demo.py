@@ -81,7 +81,7 @@ def run_demo(folder: Path, train_overrides: Sequence[str] = ()) -> tuple[list[Ro
     runs = {"shipped": _score(folder, "shipped", SHIPPED, [data])}
     print(f"The shipped model's results are in {folder / 'results/shipped/visualization'}. Next it learns {_NEW}.")
     _run_basicsr("train", train, [data, f"path:experiments_root={folder / 'experiments'}", *train_overrides])
-    old = [f"datasets:test_{kind}=~" for kind in ("rain", "haze", "dark", "noise")]
+    old = [f"datasets:test_{kind}=~" for kind in ("rain", "snow", "haze", "noise")]
     runs["fine-tuned"] = _score(folder, "fine-tuned", model, [data, *old])
     rows, columns = [], []
     for found in sets_in([test], [data]):
