@@ -23,7 +23,7 @@ elif ! suits "$venv/bin/python"; then
 fi
 pip() { "$venv/bin/python" -m pip --disable-pip-version-check "$@"; }
 # Without the flag, pip would print an error for each of BasicSR's dependencies that we leave out.
-add() { pip install --no-warn-conflicts "$@"; }
+add() { pip install --no-warn-conflicts --no-compile "$@"; }
 
 # What we were asked to install, and what is installed: each package's version, and whether ours is editable.
 stamp() {
@@ -68,6 +68,8 @@ for package in $(damaged); do
         exit 1
     fi
 done
+# On all cores, where pip would use one. Some packages carry files that are not meant to compile.
+"$venv/bin/python" -I -W ignore -m compileall -qq -j 0 "$venv/lib" udbm_plugin || true
 "$venv/bin/python" -I -c "import basicsr.train, cv2, torch.utils.tensorboard"
 stamp > "$venv/udbm-installed"
 "$venv/bin/python" -I -m udbm_plugin.gpus

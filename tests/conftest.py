@@ -19,7 +19,12 @@ os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
 
+# These files take minutes. They go first, so that the workers finish together.
+SLOW = {f"test_{name}" for name in ("extending", "ownership", "compiling", "fake_card", "resuming", "distributed")}
+
+
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem not in SLOW)
     for item in items:
         if item.get_closest_marker("cuda") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))

@@ -189,7 +189,9 @@ def test_the_realistic_kinds_follow_their_physics():
         assert (slant > 0).any() and (slant < 0).any()
     veils = many("mist", 0).mean((1, 2))
     assert veils.min() < 60 and veils.max() > 130 and np.ptp(veils, axis=1).max() > 10
-    assert many("dim", 128).mean() < many("dim", 255).mean() / 2.5 < 30  # shadows lose the most
+    shadow, midtone, highlight = (many("dim", level).mean() for level in (64, 178, 255))
+    assert shadow < midtone / 3.5 and midtone < 45  # shadows lose the most
+    assert 2.5 * midtone < highlight < 128  # and highlights the least
     noise = many("grain") - 100
     assert abs(noise.mean()) < 0.2 and (noise[:, 1:] * noise[:, :-1]).mean() > 0.2 * noise.var()
     assert np.abs(np.diff(many("grain_resize"), axis=1)).mean() < np.abs(np.diff(noise, axis=1)).mean()

@@ -16,15 +16,22 @@ from udbm_plugin.evaluation.pictures import shrink
 from udbm_plugin.files import model_path
 from udbm_plugin.networks.checkpoint import read_checkpoint
 
+CLAIMED = ["rain", "downpour", "snow", "haze", "dim", "noise"]
 PHOTOS = [shrink(photo(), 256) for photo in (data.astronaut, data.coffee, data.chelsea)]
 
 
-@pytest.fixture(scope="module", params=["fp32", "bf16"])
-def restorer(request):
-    return Restorer.load(device="cpu", precision=request.param)
+@pytest.fixture(scope="module")
+def restorer():
+    return Restorer.load(device="cpu", precision="fp32")
 
 
-@pytest.mark.parametrize("kind", ["rain", "downpour", "snow", "haze", "dim", "noise"])
+@pytest.mark.parametrize("kind", [*CLAIMED, "clean"])
+def test_bf16_gives_the_same_picture(restorer, kind):
+    image = degrade(shrink(PHOTOS[0], 100), kind, np.random.default_rng(0), [25])
+    assert psnr(Restorer.load(device="cpu", precision="bf16")(image), restorer(image)) > 40
+
+
+@pytest.mark.parametrize("kind", CLAIMED)
 def test_it_gains_3_db_on_what_it_claims(restorer, kind):
     inputs = [degrade(photo, kind, np.random.default_rng(seed), [25]) for seed, photo in enumerate(PHOTOS)]
     assert np.mean([psnr(restorer(lq), gt) - psnr(lq, gt) for lq, gt in zip(inputs, PHOTOS, strict=True)]) > 3
