@@ -22,7 +22,7 @@ elif ! suits "$venv/bin/python"; then
     exit 1
 fi
 pip() { "$venv/bin/python" -m pip --disable-pip-version-check "$@"; }
-# Without the flag, pip would print an error for each of BasicSR's dependencies that we leave out.
+# Without --no-warn-conflicts, pip would print an error for each of BasicSR's dependencies that we leave out.
 add() { pip install --no-warn-conflicts --no-compile "$@"; }
 
 # What we were asked to install, and what is installed: each package's version, and whether ours is editable.

@@ -4,6 +4,7 @@ import cv2
 import graphics
 import numpy as np
 import pytest
+import torch
 from skimage import data
 from support import REPO, load, score, train, write_pairs
 
@@ -14,21 +15,24 @@ from udbm_plugin.data.images import read_image, write_image
 from udbm_plugin.evaluation.metrics import psnr
 from udbm_plugin.evaluation.pictures import shrink
 from udbm_plugin.files import model_path
+from udbm_plugin.hardware import has_native_bf16
 from udbm_plugin.networks.checkpoint import read_checkpoint
 
 CLAIMED = ["rain", "downpour", "snow", "haze", "dim", "noise"]
 PHOTOS = [shrink(photo(), 256) for photo in (data.astronaut, data.coffee, data.chelsea)]
 
 
-@pytest.fixture(scope="module")
-def restorer():
-    return Restorer.load(device="cpu", precision="fp32")
+@pytest.fixture(scope="module", params=["fp32", "bf16"])
+def restorer(request):
+    if request.param == "bf16" and not has_native_bf16(torch.device("cpu")):
+        pytest.skip("emulated bf16 takes minutes at these sizes")
+    return Restorer.load(device="cpu", precision=request.param)
 
 
 @pytest.mark.parametrize("kind", [*CLAIMED, "clean"])
-def test_bf16_gives_the_same_picture(restorer, kind):
+def test_bf16_gives_the_same_picture(kind):
     image = degrade(shrink(PHOTOS[0], 100), kind, np.random.default_rng(0), [25])
-    assert psnr(Restorer.load(device="cpu", precision="bf16")(image), restorer(image)) > 40
+    assert psnr(*(Restorer.load(device="cpu", precision=precision)(image) for precision in ("bf16", "fp32"))) > 40
 
 
 @pytest.mark.parametrize("kind", CLAIMED)
